@@ -1,0 +1,80 @@
+"""What the benchmarks share: arguments, timing, intervals and tables."""
+
+import argparse
+import json
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import partwise as pw
+from partwise.evaluate.detection import score_detections
+
+COCO_SETS = ("pedestrians", "horses", "cars", "bicycles")
+Benchmark = Callable[[Path], Iterator[tuple[str, str]]]
+
+
+def run(description: str, benchmarks: Sequence[Benchmark]) -> None:
+    """Print the rows of the chosen benchmarks as a Markdown table."""
+    named = {benchmark.__name__.replace("_", "-"): benchmark for benchmark in benchmarks}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder of data sets")
+    parser.add_argument("--only", nargs="+", choices=named, default=list(named))
+    arguments = parser.parse_args()
+    print("| What | Measured |\n|---|---|")
+    for name in arguments.only:
+        for what, measured in named[name](arguments.data):
+            print(f"| {what} | {measured} |", flush=True)
+
+
+def race(*contenders: Callable[[], object], rounds: int = 15) -> list[float]:
+    """Median seconds of each, taking turns so that all meet the same noise. One round warms up."""
+    times = [[seconds(contender) for contender in contenders] for _ in range(rounds + 1)]
+    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def ratio(ours: float, theirs: float) -> str:
+    unit, scale = ("ms", 1e3) if theirs < 1 else ("s", 1)
+    return f"{theirs / ours:.1f}x ({ours * scale:.1f} {unit} against {theirs * scale:.1f} {unit})"
+
+
+def photographs(data: Path, size: tuple[int, int], count: int = 6) -> list[np.ndarray]:
+    entries = json.loads((data / "pedestrians/test.json").read_bytes())["images"][:count]
+    paths = [data / "pedestrians" / entry["file_name"] for entry in entries]
+    return [np.array(Image.open(path).convert("RGB").resize(size)) for path in paths]
+
+
+def interval(figure: Callable[[np.ndarray], float], count: int, draws: int = 200) -> str:
+    """The central 95% of a figure, over resamplings of the test pictures."""
+    rng = np.random.default_rng(0)
+    low, high = np.percentile(
+        [figure(rng.integers(count, size=count)) for _ in range(draws)], [2.5, 97.5]
+    )
+    return f"({low:.3f} to {high:.3f})"
+
+
+def with_intervals(test: pw.Dataset, found: Sequence[pw.Detections], *figures: str) -> str:
+    """Figures of `score_detections`, each with its interval."""
+    rng = np.random.default_rng(0)
+    draws = [rng.integers(len(test), size=len(test)) for _ in range(_DRAWS)]
+    whole = score_detections(test, found).mean
+    drawn = [
+        score_detections([test[i] for i in draw], [found[i] for i in draw]).mean for draw in draws
+    ]
+    cells = []
+    for name in figures:
+        low, high = np.percentile([getattr(own, name) for own in drawn], [2.5, 97.5])
+        cells.append(f"{getattr(whole, name):.3f} ({low:.2f} to {high:.2f})")
+    return " / ".join(cells)
+
+
+_DRAWS = 60

@@ -1,0 +1,141 @@
+"""Time partwise beside each rival in the same run. Keep the machine otherwise idle."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import cv2
+import dlib
+import numpy as np
+from common import COCO_SETS, photographs, race, ratio, run, seconds
+from rivals import DlibDetector
+
+import partwise as pw
+from partwise.learn.svm import fit_svm
+
+SIZES = ((640, 480), (160, 120), (1920, 1080))
+
+
+def each(pictures, work):
+    return lambda: [work(picture) for picture in pictures]
+
+
+def against(title: str, data: Path, ours, theirs, sizes=SIZES):
+    for size in sizes:
+        pictures = photographs(data, size, 6 if size[0] < 1000 else 1)
+        times = race(each(pictures, ours), each(pictures, theirs), rounds=5)
+        yield f"{title}, {size[0]}x{size[1]}", ratio(*np.divide(times, len(pictures)))
+
+
+def hog_against_opencv(data: Path):
+    vector = cv2.HOGDescriptor_getDefaultPeopleDetector()
+    rival, model = cv2.HOGDescriptor(), pw.HOGDetector.from_opencv(vector)
+    rival.setSVMDetector(vector)
+    yield from against(
+        "OpenCV's people weights against `detectMultiScale`, step 1.05",
+        data,
+        lambda picture: model.detect(picture, scale_step=1.05, jobs=1),
+        lambda picture: rival.detectMultiScale(picture, winStride=(8, 8), scale=1.05),
+        ((640, 480), (320, 240), (1920, 1080)),
+    )
+
+
+def hog_against_dlib(data: Path):
+    """Five classes with one 10 x 10 filter each, searched from the picture's own scale down."""
+    samples = [
+        sample for name in COCO_SETS for sample in pw.read_dataset(data / name / "train.json")[:20]
+    ]
+    samples += pw.read_dataset(data / "raccoons")[:20]
+    rival = dlib.get_frontal_face_detector()
+    for features in ("hog31", "colour-hog"):
+        model = pw.HOGDetector(features=features, window=(80, 80), cell_size=8, sides=False).fit(
+            samples
+        )
+        assert [template.shape for template in model.templates_] == [(10, 10)] * 5
+        yield from against(
+            f"Five 10x10 filters on {features} against dlib's face detector, step 1.2",
+            data,
+            lambda picture, model=model: model.detect(picture, min_size=64, scale_step=1.2, jobs=1),
+            lambda picture: rival(picture, 0),
+        )
+
+
+def hog_training(data: Path):
+    for name in COCO_SETS:
+        train = pw.read_dataset(data / name / "train.json")
+        (ours,) = race(lambda train=train: pw.HOGDetector().fit(train, jobs=2), rounds=3)
+        rival = DlibDetector(train)  # decoding and padding are not counted against dlib
+        theirs = seconds(lambda rival=rival: rival.fit(5, threads=2))
+        yield f"Training hog on {name} against dlib, two threads", ratio(ours, theirs)
+
+
+def svm(_: Path):
+    from sklearn.svm import LinearSVC
+
+    rng = np.random.default_rng(0)
+    signs = np.where(np.arange(3000) < 800, 1.0, -1.0)
+    rows = (0.2 * rng.random((3000, 4800)) + 0.01 * signs[:, None] * rng.random(4800)).astype(
+        np.float32
+    )
+    rows -= rows.mean(axis=0)
+    rival = LinearSVC(C=0.01, loss="hinge", tol=0.1)
+    costs, centre = np.full(3000, 0.01), np.zeros(4800, np.float32)
+    times = race(
+        lambda: fit_svm(rows, signs, costs, np.zeros(3000), centre),
+        lambda: rival.fit(rows, signs),
+        rounds=3,
+    )
+    yield "Linear SVM on 3000 x 4800 against liblinear", ratio(*times)
+
+
+def threads(data: Path):
+    model = pw.HOGDetector().fit(pw.read_dataset(data / "pedestrians/train.json"))
+    paths = [sample.path for sample in pw.read_dataset(data / "pedestrians/test.json")]
+    two, one = race(
+        *(lambda jobs=jobs: list(model.detect_all(paths, jobs=jobs)) for jobs in (2, 1)), rounds=9
+    )
+    yield f"A batch of {len(paths)} files, two threads against one", ratio(two, one)
+
+
+def command(*arguments, **environment) -> tuple[float, float]:
+    """The seconds and peak megabytes of one whole process."""
+    peak = []
+
+    def work():
+        line = [sys.executable, "-m", "partwise", *map(str, arguments)]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(line, env=os.environ | environment, **quiet) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0, line
+        peak.append(usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+
+    return seconds(work), peak[0]
+
+
+def commands(data: Path):
+    picture = data / "pedestrians/images/FudanPed00001.jpg"
+    with tempfile.TemporaryDirectory() as folder:
+        for name in COCO_SETS:
+            took, peak = command(
+                "train", data / name / "train.json", "--method", "hog", "-o", f"{folder}/{name}.pw"
+            )
+            yield f"`partwise train --method hog` on {name}", f"{took:.1f} s, peak {peak:.0f} MB"
+        detect = "detect", f"{folder}/pedestrians.pw", picture
+        train = "train", data / "horses/train.json", "--method", "hog", "-o", f"{folder}/cold.pw"
+        yield (
+            "`partwise detect` on one picture",
+            f"{np.median([command(*detect)[0] for _ in range(7)]):.2f} s",
+        )
+        for line in (detect, train):
+            took, _ = command(*line, NUMBA_CACHE_DIR=f"{folder}/{line[0]}")
+            yield f"First-ever `partwise {line[0]}`, compiling included", f"{took:.1f} s"
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", pw.PartwiseWarning)
+    cv2.setNumThreads(1)
+    # The commands come first: a child's peak memory starts from its parent's.
+    run(__doc__, [commands, hog_against_opencv, hog_against_dlib, threads, svm, hog_training])

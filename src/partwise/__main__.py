@@ -1,0 +1,5 @@
+import sys
+
+from partwise.cli.main import main
+
+sys.exit(main())

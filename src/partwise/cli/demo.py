@@ -1,0 +1,82 @@
+"""``partwise demo``: train and detect on photographs that scikit-image and Matplotlib ship."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from partwise.cli import options
+from partwise.cli.console import counted, progress_bars, say
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from partwise.core.dataset import Dataset
+
+_SCENES = (
+    "brick",
+    "chelsea",
+    "coffee",
+    "coins",
+    "grass",
+    "gravel",
+    "moon",
+    "page",
+    "rocket",
+    "text",
+)
+
+
+def training_set() -> "Dataset":
+    """100 faces from Labeled Faces in the Wild, 100 other crops, and scenes without people."""
+    from skimage import data
+
+    from partwise.core.dataset import Dataset, Sample
+
+    crops = data.lfw_subset()
+    faces = [Sample(crop, [[0, 0, *crop.shape]], "face") for crop in crops[:100]]
+    scenes = [getattr(data, name)() for name in _SCENES]
+    return Dataset(faces + [Sample(picture) for picture in [*crops[100:], *scenes]])
+
+
+def portraits() -> "Image":
+    """Eileen Collins and Grace Hopper, side by side. Neither is in the training set."""
+    from matplotlib import cbook
+    from PIL import Image
+    from skimage import data
+
+    picture = Image.new("RGB", (1024, 512))
+    picture.paste(Image.fromarray(data.astronaut()))
+    with Image.open(str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))) as portrait:
+        picture.paste(portrait, (512, 0))
+    return picture
+
+
+def demo(
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")] = Path(
+        "partwise-demo"
+    ),
+    jobs: options.Jobs = None,
+) -> None:
+    """Train a face detector on sample photographs, and try it on others."""
+    from partwise.detect.hog.detector import HOGDetector
+    from partwise.plot.annotate import annotate, save_picture
+
+    options.check_output(output / "face.pw", [])
+    say("Training on 100 face crops of 25 x 25 pixels and 110 pictures without faces.")
+    dataset, picture, start = training_set(), portraits(), time.perf_counter()
+    with progress_bars():
+        model = HOGDetector().fit(dataset, jobs=jobs)
+    say(f"Trained in {time.perf_counter() - start:.1f} s.")
+    found = model.detect(picture, min_size=60, jobs=jobs)
+    model.save(output / "face.pw")
+    save_picture(picture, output / "portraits.jpg")
+    save_picture(annotate(picture, found), output / "found.jpg")
+    say(
+        f"Found {counted(len(found), 'face')} in a picture that it had not seen: "
+        f"{output / 'found.jpg'}"
+    )
+    say(
+        f"To see what it learned: partwise explain {output / 'face.pw'} -o {output / 'learned.png'}"
+    )

@@ -1,0 +1,169 @@
+"""``partwise detect``"""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from partwise.cli import options
+from partwise.cli.console import counted, progress_bars, say
+from partwise.core.errors import require, warn
+from partwise.core.files import replacing
+from partwise.core.workers import spread
+
+if TYPE_CHECKING:
+    from partwise.core.dataset import Dataset
+
+
+def detect(
+    model: options.Model,
+    sources: Annotated[
+        list[Path], Argument(metavar="IMAGES...", help="Pictures, folders, or an annotation file.")
+    ],
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE.json", help="Default: standard output.")
+    ] = None,
+    draw: Annotated[
+        Path | None, Option(metavar="DIR", help="Write annotated pictures here.")
+    ] = None,
+    heat_map: Annotated[
+        Path | None, Option(metavar="DIR", help="Write heat maps of the score here.")
+    ] = None,
+    threshold: Annotated[
+        float | None,
+        Option(metavar="T", help="The lowest score, in 0..1. Default: the model's own."),
+    ] = None,
+    min_size: options.MinSize = None,
+    max_size: options.MaxSize = None,
+    scale_step: options.ScaleStep = None,
+    angles: options.Angles = None,
+    max_detections: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="For each picture. Default: 100, or all that reach the model's threshold.",
+        ),
+    ] = None,
+    images: options.Images = None,
+    jobs: options.Jobs = None,
+) -> None:
+    """Find objects in pictures."""
+    from partwise.detect.registry import load
+    from partwise.io.results import as_json, result_rows
+    from partwise.plot.annotate import annotate, save_picture
+    from partwise.plot.heat import overlay_heat
+
+    detector = load(model)
+    pictures = gather_pictures(sources, images, [folder for folder in (draw, heat_map) if folder])
+    paths = [sample.path for sample in pictures if sample.path]
+    if output:
+        options.check_output(output, [model, *sources, *paths])
+    drawn = output_names(paths, draw, "") if draw else []
+    heated = output_names(paths, heat_map, "-heat") if heat_map else []
+    ids = _category_ids(pictures, detector.classes_)
+    search: dict[str, Any] = {
+        "min_size": min_size,
+        "max_size": max_size,
+        "scale_step": scale_step,
+        "angles": angles,
+    }
+    with progress_bars():
+        results = detector.detect_all(
+            paths, jobs=jobs, threshold=threshold, max_detections=max_detections, **search
+        )
+        found = {index: result for index, result in enumerate(results) if result is not None}
+    rows = [row for index in found for row in result_rows(pictures[index], found[index], ids)]
+    if not output:
+        sys.stdout.write(as_json(rows))
+    elif found:  # a run that read nothing does not replace earlier results
+        with replacing(output) as stream:
+            stream.write(as_json(rows).encode())
+
+    def illustrate(index: int) -> None:
+        if drawn:
+            save_picture(annotate(paths[index], found[index], detector.classes_), drawn[index])
+        if heated:
+            heat = detector.heat_map(paths[index], **search)
+            save_picture(overlay_heat(paths[index], heat), heated[index])
+
+    if drawn or heated:
+        with progress_bars():
+            list(spread(illustrate, list(found), jobs, "Drawing"))
+    counts = Counter(row["label"] for row in rows)
+    tally = ", ".join(f"{counts[label]} {label}" for label in detector.classes_)
+    say(f"Found {tally} in {counted(len(found), 'picture')}.")
+
+
+def gather_pictures(
+    sources: Sequence[Path], images: Path | None, outputs: Sequence[Path]
+) -> "Dataset":
+    """The pictures that IMAGES names, each once, without what an earlier run drew among them."""
+    from partwise.core.dataset import Dataset, Sample
+    from partwise.io.datasets import ANNOTATION_SUFFIXES, read_dataset
+    from partwise.io.folders import list_pictures
+
+    if (
+        len(sources) == 1
+        and sources[0].suffix.lower() in ANNOTATION_SUFFIXES
+        and not sources[0].is_dir()
+    ):
+        return read_dataset(sources[0], images=images)
+    paths = []
+    for source in sources:
+        if source.is_dir():
+            inner = [
+                folder.resolve()
+                for folder in outputs
+                if source.resolve() in folder.resolve().parents
+            ]
+            paths += [
+                path
+                for path in list_pictures(source)
+                if not any(map(path.resolve().is_relative_to, inner))
+            ]
+        else:
+            paths.append(source)
+    return Dataset(Sample(path) for path in dict.fromkeys(paths))
+
+
+def output_names(paths: Sequence[Path], folder: Path, ending: str) -> list[Path]:
+    """A file in ``folder`` for each picture: all different, and none of them an input."""
+    from partwise.plot.annotate import JPEG_SUFFIXES
+
+    require(
+        folder.is_dir() or not folder.exists(), f"{folder}: this is a file, but a folder is needed."
+    )
+    absolute = [Path(os.path.normpath(path.absolute())) for path in paths]
+    root = os.path.commonpath([path.parent for path in absolute] or [folder])
+    inputs, taken, targets = {path.resolve() for path in paths}, set(), []
+    for path in absolute:
+        suffix = path.suffix if path.suffix.lower() in JPEG_SUFFIXES else ".png"
+        place, copy = folder / path.parent.relative_to(root), 1
+        target = place / f"{path.stem}{ending}{suffix}"
+        while str(target).casefold() in taken:
+            copy += 1
+            target = place / f"{path.stem}{ending}-{copy}{suffix}"
+        require(
+            target.resolve() not in inputs and (ending or place.resolve() != path.parent.resolve()),
+            f"{folder}: drawing here could replace the pictures themselves. Choose another folder.",
+        )
+        taken.add(str(target).casefold())
+        targets.append(target)
+    return targets
+
+
+def _category_ids(pictures: "Dataset", classes: Sequence[str]) -> dict[str, Any]:
+    """The ids of a COCO input, and unused ones for classes that it lacks."""
+    ids = dict(pictures.category_ids)
+    for label in classes:
+        if label not in ids and pictures and pictures[0].image_id is not None:
+            ids[label] = 1 + max((own for own in ids.values() if isinstance(own, int)), default=0)
+            warn(
+                f"The annotation file has no category {label!r}; its rows get category_id "
+                f"{ids[label]}."
+            )
+    return ids

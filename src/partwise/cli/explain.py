@@ -1,0 +1,33 @@
+"""``partwise explain``"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from partwise.cli import options
+from partwise.core.errors import require
+from partwise.core.files import replacing
+
+_FORMATS = ("png", "jpg", "svg", "pdf")
+
+
+def explain(
+    model: options.Model,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE.png", help="The figure to write.")
+    ],
+    image: Annotated[Path | None, Argument(metavar="[IMAGE]", help="A picture to look at.")] = None,
+) -> None:
+    """Draw what a model learned, or what it sees in a picture."""
+    from partwise.detect.registry import load
+    from partwise.plot import explain as figures
+
+    kind = output.suffix.lower().lstrip(".")
+    require(
+        kind in _FORMATS, f"{output}: a figure's name must end in one of: {', '.join(_FORMATS)}."
+    )
+    options.check_output(output, [model, image])
+    figure = figures.explain(load(model), image)
+    with replacing(output) as stream:
+        figure.savefig(stream, format=kind, dpi=110)

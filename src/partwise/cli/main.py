@@ -1,0 +1,66 @@
+"""The ``partwise`` command. Each command imports what it needs when it runs, to start quickly."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from partwise.cli.console import reporting, say
+from partwise.cli.demo import demo
+from partwise.cli.detect import detect
+from partwise.cli.evaluate import evaluate
+from partwise.cli.explain import explain
+from partwise.cli.train import train
+from partwise.core.errors import PartwiseError
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (train, detect, evaluate, explain, demo):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _overview(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Learn to find objects from a few dozen labelled pictures."""
+    if version:
+        from partwise import __version__
+
+        print(f"partwise {__version__}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit with 0 on success, 1 if some pictures were left out, and 2 if nothing could be done."""
+    with reporting() as outcome:
+        try:
+            status = app(arguments, prog_name="partwise", standalone_mode=False)
+            sys.stdout.flush()
+        except PartwiseError as error:
+            say(f"error: {error}")
+        except BrokenPipeError:  # the reader, such as head, has seen enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except OSError as error:
+            say(f"error: {error}")
+        except MemoryError:
+            say("error: out of memory. Use fewer --jobs, or a larger --min-size.")
+        except typer.Abort:
+            return 130
+        except Exception as error:
+            # Typer does not export the class of its usage errors in every version.
+            if not hasattr(error, "format_message"):
+                raise
+            say(f"error: {error.format_message().rstrip('.')}. See --help.")
+        else:
+            return status or int(outcome.skipped_pictures)
+    return 2

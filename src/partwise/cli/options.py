@@ -1,0 +1,79 @@
+"""Arguments and options that several commands share."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from partwise.cli.console import say
+from partwise.core.errors import require
+
+if TYPE_CHECKING:
+    from partwise.core.dataset import Dataset
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
+Data = Annotated[
+    Path,
+    Argument(metavar="DATA", help="A COCO file, a Pascal VOC folder, or a flat folder of crops."),
+]
+Images = Annotated[
+    Path | None,
+    Option(
+        "--images", metavar="DIR", help="The pictures, if they do not lie near the annotations."
+    ),
+]
+Split = Annotated[
+    str | None, Option(metavar="NAME", help="The split of a folder that has several.")
+]
+Labels = Annotated[
+    list[str] | None,
+    Option("--label", metavar="NAME", help="Keep only this class. May be repeated."),
+]
+Negatives = Annotated[
+    Path | None, Option(metavar="DIR", help="Pictures without any of the objects.")
+]
+Jobs = Annotated[
+    int | None, Option(min=1, metavar="N", help="Threads. Default: all available cores.")
+]
+MinSize = Annotated[float | None, Option(metavar="PX", help="The smallest box height to look for.")]
+MaxSize = Annotated[float | None, Option(metavar="PX", help="The largest box height to look for.")]
+ScaleStep = Annotated[
+    float | None,
+    Option(metavar="RATIO", help="The step between the sizes tried. Larger is faster."),
+]
+Angles = Annotated[
+    tuple[float, float] | None,
+    Option(metavar="A B", help="Also search rotations from A to B degrees, counter-clockwise."),
+]
+
+
+def read_data(
+    data: Path,
+    images: Path | None,
+    split: str | None,
+    labels: list[str] | None,
+    negatives: Path | None,
+    usual_splits: Sequence[str],
+) -> "Dataset":
+    """Read DATA. A folder with splits is not read whole, which would mix training and test."""
+    from partwise.io.datasets import list_splits, read_dataset
+
+    if split is None and (splits := list_splits(data)):
+        split = next((name for name in usual_splits if name in splits), None)
+        if split:
+            say(f"Using the split '{split}'; --split chooses among {', '.join(list(splits)[:8])}.")
+    return read_dataset(data, images=images, split=split, labels=labels, negatives=negatives)
+
+
+def check_output(path: Path, inputs: Iterable[Path | None]) -> None:
+    """Refuse at once an output that cannot be written, or that would replace an input."""
+    require(not path.is_dir(), f"{path}: this is a folder, but a file name is needed.")
+    if path.exists():
+        clash = any(source and source.exists() and path.samefile(source) for source in inputs)
+        require(not clash, f"{path}: the output would replace an input. Choose another name.")
+    else:
+        folder = next(above for above in path.absolute().parents if above.exists())
+        writable = folder.is_dir() and os.access(folder, os.W_OK)
+        require(writable, f"{path}: cannot be written, since {folder} is not a writable folder.")

@@ -1,0 +1,81 @@
+"""``partwise train``"""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from partwise.cli import options
+from partwise.cli.console import counted, progress_bars, say
+from partwise.cli.evaluate import print_table
+from partwise.core.errors import require
+
+_SUSPECTS_SHOWN = 5
+
+
+def train(
+    data: options.Data,
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model to write.")],
+    method: Annotated[
+        str | None, Option(metavar="NAME", help="hog. Default: what suits the data.")
+    ] = None,
+    labels: options.Labels = None,
+    negatives: options.Negatives = None,
+    images: options.Images = None,
+    split: options.Split = None,
+    mirror: Annotated[
+        bool, Option(help="Treat mirror images as the same class. Turn off for handed objects.")
+    ] = True,
+    features: Annotated[
+        str | None,
+        Option(metavar="NAME", help="For hog: colour-hog (default), hog31 or dalal-triggs."),
+    ] = None,
+    published: Annotated[
+        bool, Option("--published", help="Follow the method's paper, without our departures.")
+    ] = False,
+    validate: Annotated[
+        bool, Option("--validate", help="Also report cross-validated AP. Takes four times as long.")
+    ] = False,
+    seed: Annotated[
+        int, Option(min=0, metavar="N", help="The same seed gives the same model.")
+    ] = 0,
+    jobs: options.Jobs = None,
+) -> None:
+    """Learn a detector from labelled pictures."""
+    from partwise.detect.registry import METHODS
+    from partwise.evaluate.detection import cross_validate
+
+    require(
+        method in (None, *METHODS), f"There is no method {method!r}; choose {', '.join(METHODS)}."
+    )
+    dataset = options.read_data(data, images, split, labels, negatives, ("train", "trainval"))
+    options.check_output(output, [data, *(sample.path for sample in dataset)])
+    counts = ", ".join(f"{count} {label}" for label, count in dataset.counts().items())
+    say(f"Read {counted(len(dataset), 'picture')} with {counts or 'no objects'}.")
+    if method is None:
+        method = "hog"
+        say(f"Using --method {method}, the detector for boxes and crops.")
+    settings: dict[str, Any] = {"mirror": mirror, "seed": seed} | (
+        {"features": features} if features else {}
+    )
+    build = METHODS[method].published if published else METHODS[method]
+    model, start = build(**settings), time.perf_counter()
+    with progress_bars():
+        model.fit(dataset, jobs=jobs).save(output)
+    say(
+        f"Trained in {time.perf_counter() - start:.1f} s and wrote {output}. Its threshold is "
+        f"{model.threshold_:.2f}."
+    )
+    if model.suspects_:
+        say(
+            "Possibly unlabelled, so not used as background: "
+            f"{counted(len(model.suspects_), 'place')}. The likeliest:"
+        )
+    for suspect in model.suspects_[:_SUSPECTS_SHOWN]:
+        x0, y0, x1, y1 = suspect.box
+        say(f"  {suspect.name}: {suspect.label} at x {x0:.0f}..{x1:.0f}, y {y0:.0f}..{y1:.0f}")
+    if validate:
+        with progress_bars():
+            evaluation = cross_validate(model, dataset, jobs=jobs)
+        print_table(evaluation, "Cross-validated on")

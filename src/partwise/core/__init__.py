@@ -1,0 +1,1 @@
+"""Types, errors, model files, kernels and workers: what every other layer stands on."""

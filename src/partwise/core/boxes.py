@@ -1,0 +1,94 @@
+"""Arithmetic on boxes: float ``x0, y0, x1, y1``, half-open and zero-based."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from partwise.core.arrays import Doubles
+from partwise.core.errors import PartwiseError, require
+
+Size = tuple[int, int]  # width, height
+
+
+def as_boxes(boxes: ArrayLike, name: str = "boxes") -> Doubles:
+    try:
+        array = np.array(boxes, np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise PartwiseError(f"{name} must be rows of four numbers: x0, y0, x1, y1.") from error
+    if array.size == 0:
+        return array.reshape(0, 4)
+    require(
+        array.ndim == 2 and array.shape[1] == 4,
+        f"{name} has shape {array.shape}, but (n, 4) is needed: rows of x0, y0, x1, y1.",
+    )
+    return array
+
+
+def sizes(boxes: Doubles) -> Doubles:
+    """Widths and heights, in shape (n, 2)."""
+    return boxes[..., 2:] - boxes[..., :2]
+
+
+def centres(boxes: Doubles) -> Doubles:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
+
+
+def areas(boxes: Doubles) -> Doubles:
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def around(middles: Doubles, extents: Doubles) -> Doubles:
+    """Boxes with these centres and sizes."""
+    return np.concatenate([middles - extents / 2, middles + extents / 2], axis=-1)
+
+
+def clip(boxes: Doubles, size: Size) -> Doubles:
+    return np.minimum(np.maximum(boxes, 0), np.array([*size, *size]))
+
+
+def as_xywh(boxes: Doubles) -> Doubles:
+    return np.concatenate([boxes[..., :2], sizes(boxes)], axis=-1)
+
+
+def corners(boxes: Doubles) -> Doubles:
+    """Corners in shape (n, 4, 2), clockwise from the top left."""
+    return boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+
+
+def bounds(points: Doubles) -> Doubles:
+    """The upright box around each set of points in an array of shape (n, k, 2)."""
+    return np.concatenate([points.min(axis=1), points.max(axis=1)], axis=-1)
+
+
+def intersections(left: Doubles, right: Doubles) -> Doubles:
+    """The area that each pair shares, in shape (len(left), len(right))."""
+    across = np.minimum.outer(left[:, 2], right[:, 2]) - np.maximum.outer(left[:, 0], right[:, 0])
+    along = np.minimum.outer(left[:, 3], right[:, 3]) - np.maximum.outer(left[:, 1], right[:, 1])
+    return np.maximum(across, 0) * np.maximum(along, 0)
+
+
+def iou(left: Doubles, right: Doubles) -> Doubles:
+    """Intersection over union of each pair."""
+    shared = intersections(left, right)
+    return shared / np.maximum(areas(left)[:, None] + areas(right) - shared, 1e-12)
+
+
+def share_inside(left: Doubles, right: Doubles) -> Doubles:
+    """The share of each left box that lies in each right box."""
+    return intersections(left, right) / np.maximum(areas(left)[:, None], 1e-12)
+
+
+def offsets_between(start: Doubles, goal: Doubles) -> Doubles:
+    """``(dx / w, dy / h, log(w' / w), log(h' / h))``: the targets of box regression."""
+    shift = (centres(goal) - centres(start)) / sizes(start)
+    return np.concatenate([shift, np.log(sizes(goal) / sizes(start))], axis=-1)
+
+
+def apply_offsets(start: Doubles, offsets: Doubles) -> Doubles:
+    extent = sizes(start)
+    return around(centres(start) + offsets[:, :2] * extent, extent * np.exp(offsets[:, 2:]))
+
+
+def rotation(degrees: ArrayLike) -> Doubles:
+    """Matrices that turn column vectors (x, y) counter-clockwise as seen, with y pointing down."""
+    cosine, sine = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    return np.stack([cosine, sine, -sine, cosine], axis=-1).reshape(*np.shape(degrees), 2, 2)

@@ -1,0 +1,155 @@
+"""Labelled pictures."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from pathlib import Path
+from typing import Any, Self, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL.Image import Image
+
+from partwise.core.arrays import Bools, Doubles
+from partwise.core.boxes import Size, as_boxes, clip, sizes
+from partwise.core.errors import require, warn
+
+ImageLike = str | os.PathLike[str] | Image | NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Sample:
+    """One picture and its objects. A picture without boxes is a background.
+
+    Parameters
+    ----------
+    image : path, PIL image or array
+        A file is not read until it is needed.
+    boxes : (n, 4) numbers
+        ``x0, y0, x1, y1`` in the upright picture.
+    labels : n strings, or one for all
+    ignore : n booleans
+        Objects that count neither as positive nor as negative.
+    outlines : n functions that return a mask, or None
+    name, image_id
+        What the annotation file calls the picture.
+    """
+
+    image: ImageLike
+    boxes: Doubles
+    labels: NDArray[np.str_]
+    ignore: Bools
+    outlines: Sequence[Callable[[], Bools]] | None = field(repr=False)
+    name: str
+    image_id: int | str | None
+
+    def __init__(
+        self,
+        image: ImageLike,
+        boxes: ArrayLike = (),
+        labels: str | ArrayLike = "object",
+        *,
+        ignore: ArrayLike = False,
+        outlines: Sequence[Callable[[], Bools]] | None = None,
+        name: str | None = None,
+        image_id: int | str | None = None,
+    ) -> None:
+        name = name or (os.fspath(image) if isinstance(image, str | os.PathLike) else "picture")
+        boxes = as_boxes(boxes, f"{name}: boxes")
+        columns = {"labels": np.asarray(labels, str), "ignore": np.asarray(ignore, bool)}
+        for title, column in columns.items():
+            require(
+                column.shape in ((), (len(boxes),)),
+                f"{name}: there are {len(boxes)} boxes but {title} has shape {column.shape}.",
+            )
+            columns[title] = np.broadcast_to(column, len(boxes)).copy()
+        vars(self).update(
+            columns, image=image, boxes=boxes, outlines=outlines, name=name, image_id=image_id
+        )
+
+    @property
+    def path(self) -> Path | None:
+        return Path(self.image) if isinstance(self.image, str | os.PathLike) else None
+
+    @property
+    def masks(self) -> Bools | None:
+        """One mask for each box, in shape (n, height, width), decoded now; or None."""
+        return np.stack([outline() for outline in self.outlines]) if self.outlines else None
+
+    def keep(self, chosen: Bools) -> Self:
+        """The same picture with some of its objects."""
+        outlines = self.outlines and list(compress(self.outlines, chosen))
+        return replace(
+            self,
+            boxes=self.boxes[chosen],
+            labels=self.labels[chosen],
+            ignore=self.ignore[chosen],
+            outlines=outlines,
+        )
+
+    def tidy(self, size: Size) -> Self:
+        """Put corners in order, clip boxes to the picture, and leave out what has no area."""
+        ordered = np.sort(self.boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
+        boxes = clip(ordered, size)
+        usable = np.isfinite(self.boxes.sum(axis=1)) & (sizes(boxes).min(axis=1) > 0)
+        for index in np.flatnonzero(~usable):
+            spelled = ", ".join(f"{value:g}" for value in self.boxes[index])
+            warn(
+                f"{self.name}: box {index + 1} ({self.labels[index]}: {spelled}) has no area "
+                f"inside the {size[0]}x{size[1]} picture. It was left out."
+            )
+        return replace(self, boxes=boxes).keep(usable)
+
+
+class Dataset(Sequence[Sample]):
+    """A sequence of samples. Slices and sums of data sets are data sets.
+
+    ``category_ids`` maps class names to the ids of the COCO file that they came from.
+    """
+
+    def __init__(
+        self, samples: Iterable[Sample], category_ids: Mapping[str, Any] | None = None
+    ) -> None:
+        self._samples = list(samples)
+        self.category_ids = dict(category_ids or {})
+        require(
+            all(isinstance(sample, Sample) for sample in self._samples),
+            "A data set holds partwise.Sample objects. Make one with partwise.read_dataset(path), "
+            "or pass a list of partwise.Sample(image, boxes, labels).",
+        )
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Dataset": ...
+    def __getitem__(self, index: int | slice) -> "Sample | Dataset":
+        if isinstance(index, slice):
+            return Dataset(self._samples[index], self.category_ids)
+        return self._samples[index]
+
+    def __add__(self, other: Iterable[Sample]) -> "Dataset":
+        return Dataset([*self, *other], self.category_ids)
+
+    def __repr__(self) -> str:
+        return f"Dataset({len(self)} pictures, {self.counts()})"
+
+    def counts(self) -> dict[str, int]:
+        """The number of objects of each class, by name. Ignored objects do not count."""
+        names = (name for sample in self for name in sample.labels[~sample.ignore].tolist())
+        return dict(sorted(Counter(names).items()))
+
+    def only(self, labels: Iterable[str]) -> "Dataset":
+        """Keep these classes. Objects of the others become background."""
+        wanted, present = list(labels), self.counts()
+        for label in wanted:
+            require(
+                label in present,
+                f"No object is labelled {label!r}. The classes are: {', '.join(present)}.",
+            )
+        kept = (sample.keep(np.isin(sample.labels, wanted)) for sample in self)
+        return Dataset(kept, self.category_ids)

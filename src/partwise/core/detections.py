@@ -1,0 +1,63 @@
+"""What a detector found in one picture."""
+
+from collections import Counter
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from partwise.core.arrays import Bools, Doubles
+from partwise.core.boxes import as_boxes
+from partwise.core.errors import require
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """Parallel arrays, best first, that are sliced together: ``found[found.scores > 0.9]``.
+
+    Attributes
+    ----------
+    boxes : (n, 4) floats
+        ``x0, y0, x1, y1`` in the upright picture, clipped to it.
+    scores : (n,) floats in 0..1
+    labels : (n,) strings
+    angles, corners : (n,) and (n, 4, 2) floats, or None
+        After a search over angles: degrees counter-clockwise as seen, and the corners of the
+        turned box, clockwise from the object's own top left. ``boxes`` then encloses the corners.
+    masks, parts : arrays or None
+        For models that outline objects or place parts.
+    """
+
+    boxes: Doubles = field(default_factory=lambda: np.empty((0, 4)))
+    scores: Doubles = field(default_factory=lambda: np.empty(0))
+    labels: NDArray[np.str_] = field(default_factory=lambda: np.empty(0, str))
+    angles: Doubles | None = None
+    corners: Doubles | None = None
+    masks: Bools | None = None
+    parts: Doubles | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "boxes", as_boxes(self.boxes))
+        object.__setattr__(self, "scores", np.asarray(self.scores, np.float64))
+        object.__setattr__(self, "labels", np.asarray(self.labels, str))
+        for name, column in self._columns().items():
+            require(
+                len(column) == len(self),
+                f"There are {len(self)} boxes but {len(column)} {name}; each box needs one.",
+            )
+
+    def _columns(self) -> dict[str, Any]:
+        columns = {column.name: getattr(self, column.name) for column in fields(self)}
+        return {name: column for name, column in columns.items() if column is not None}
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, index: Any) -> Self:
+        rows = np.atleast_1d(np.arange(len(self))[index])
+        return type(self)(**{name: column[rows] for name, column in self._columns().items()})
+
+    def counts(self) -> dict[str, int]:
+        """The number of objects of each class."""
+        return dict(Counter(self.labels.tolist()))

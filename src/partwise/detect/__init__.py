@@ -1,0 +1,1 @@
+"""The detectors: a module or package for each method."""

@@ -1,0 +1,1 @@
+"""Rigid HOG templates, trained by a linear SVM."""

@@ -1,0 +1,93 @@
+"""Positive windows: jittered copies of each object, turned to face one way."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from partwise.core.arrays import Bools, Doubles, Floats, Ints
+from partwise.core.boxes import centres, rotation, sizes
+from partwise.detect.hog.layout import log_aspects
+from partwise.detect.hog.recipe import Recipe
+from partwise.search.filter_bank import Template
+
+_MAX_COPIES = 24
+_BORROW = 0.45  # in log aspect
+_SHIFT, _ZOOM, _TURN = 0.5, 0.04, 4.0  # cells, log scale and degrees: the scan's own coarseness
+_CUT_SHARE, _CUT_DEPTH = 0.2, 0.3
+
+
+@dataclass(frozen=True)
+class Placements:
+    """Where one component's positive windows lie, as parallel arrays."""
+
+    objects: Ints  # the first copy of each is the plain one
+    matrices: Doubles  # from a window's cells to the picture's pixels
+    cuts: Doubles  # shares of the left, top, right and bottom that are to look like padding
+
+
+def place_positives(
+    boxes: Doubles,
+    templates: list[Template],
+    component: int,
+    budget: int,
+    recipe: Recipe,
+    rng: np.random.Generator,
+) -> Placements:
+    """Jitter a component's own objects, and borrow those of nearby shapes by stretching them."""
+    template, extents = templates[component], sizes(boxes)
+    gaps = log_aspects(extents)[:, None] - [log_aspects(sizes(other.box)) for other in templates]
+    chosen = np.flatnonzero(
+        (np.abs(gaps).argmin(axis=1) == component) | (np.abs(gaps[:, component]) < _BORROW)
+    )
+    chosen = np.sort(rng.permutation(chosen)[: 4 * budget])
+    copies = min(max(round(budget / len(chosen)), 1), _MAX_COPIES) if recipe.jitter else 1
+    # Features that cannot be mirrored get mirrored pictures.
+    flips = 2 if recipe.mirror and not (recipe.sides or recipe.symmetric) else 1
+    copies = max(copies, flips)
+    objects = np.repeat(chosen, copies)
+    copy = np.arange(len(objects)) % copies
+    jittered = (copy >= flips) & recipe.jitter
+    stretching, zoom, turn, *shift = rng.uniform(-1, 1, (5, len(objects))) * jittered
+    # Part of the difference in shape is stretched away; the filter must put up with the rest.
+    gap = gaps[objects, component]
+    stretch = np.exp((gap - np.clip(gap * (1 - stretching) / 2, -0.2, 0.2))[:, None] * [0.5, -0.5])
+    stretch[copy % flips == 1, 0] *= -1
+    pixels_a_cell = np.sqrt(extents[objects].prod(axis=1) / sizes(template.box).prod()) * np.exp(
+        _ZOOM * zoom
+    )
+    linear = rotation(_TURN * turn) * (pixels_a_cell[:, None] * stretch)[:, None, :]
+    middle = centres(template.box) + _SHIFT * np.transpose(shift)
+    origin = centres(boxes[objects]) - np.einsum("nij,nj->ni", linear, middle)
+    cut = jittered & (rng.random(len(objects)) < _CUT_SHARE)
+    cuts = (
+        np.eye(4)[rng.integers(4, size=len(objects))]
+        * (cut * rng.uniform(0, _CUT_DEPTH, len(objects)))[:, None]
+    )
+    return Placements(objects, np.concatenate([linear, origin[..., None]], axis=2), cuts)
+
+
+def cut_off(windows: Floats, cuts: Doubles, box: Doubles, padding: Floats) -> None:
+    """Make objects look cut by the picture's border, which few training pictures show."""
+    kept = np.round(box + cuts * np.tile(sizes(box), 2) * [1, 1, -1, -1]).astype(int).clip(0)
+    for index, side in np.argwhere(cuts).tolist():
+        edge = kept[index, side]
+        beyond = slice(edge) if side < 2 else slice(edge, None)
+        windows[index][(beyond, ...) if side % 2 else (slice(None), beyond)] = padding
+
+
+def face_one_way(differences: Floats) -> Bools:
+    """Choose the objects to flip so that all look alike, given each one minus its mirror image.
+
+    This maximises ``|sum_i s_i d_i|`` over signs ``s``, starting from the leading eigenvector.
+    """
+    rows = differences.reshape(len(differences), -1)
+    guides = rows[:: len(rows) // 500 + 1]
+    gram = guides @ guides.T
+    np.fill_diagonal(gram, 0)  # or every object would vote for the way it already faces
+    signs = np.where(np.linalg.eigh(gram)[1][:, -1] < 0, -1, 1).astype(np.float32)
+    for _ in range(len(guides)):
+        support = signs * (gram @ signs)
+        if support.min() >= 0:
+            break
+        signs[support.argmin()] *= -1
+    return rows @ (signs * signs[0] @ guides) < 0

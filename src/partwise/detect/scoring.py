@@ -1,0 +1,84 @@
+"""From the raw scores of windows to objects with probabilities."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from partwise.core.arrays import Doubles, Ints
+from partwise.core.boxes import areas, intersections, iou
+from partwise.core.errors import require
+from partwise.learn.regression import sigmoid
+from partwise.search.suppression import assign_to_winners
+
+_VOTING_IOU, _VOTING_ANGLE = 0.5, 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassRule:
+    """How one class's windows compete, and ``probability = sigmoid(slope * score + shift)``.
+
+    Suppressed windows that score within ``voting_margin`` of the winner have a say in its box.
+    """
+
+    max_iou: float = 0.45
+    max_cover: float = 0.85
+    voting_margin: float = 0.5
+    slope: float = 1.0
+    shift: float = 0.0
+
+    def __post_init__(self) -> None:
+        shares = 0 <= self.max_iou <= 1 and 0 <= self.max_cover <= 1
+        finite = 0 <= self.voting_margin < math.inf and 0 < self.slope < math.inf
+        require(shares and finite and math.isfinite(self.shift), f"{self} is out of range.")
+
+    def probability(self, scores: Doubles) -> Doubles:
+        return sigmoid(self.slope * scores + self.shift)
+
+    def raw_score(self, probability: float) -> float:
+        """The inverse of `probability`, finite even at 0 and 1."""
+        odds = (probability + 1e-300) / (1 - probability + 1e-16)
+        return (math.log(odds) - self.shift) / self.slope
+
+
+def rule_from_boxes(boxes_by_picture: Sequence[Doubles], vote: bool) -> ClassRule:
+    """Let detections overlap as much as nearly all labelled neighbours do."""
+    overlaps, covers, usual = [], [], ClassRule()
+    for boxes in boxes_by_picture:
+        some = boxes[:200]
+        overlap = iou(some, boxes)
+        distinct = overlap < 0.9  # neither the box itself nor a second label of the same object
+        cover = intersections(some, boxes) / np.minimum.outer(areas(some), areas(boxes))
+        overlaps += (overlap * distinct).max(axis=1, initial=0).tolist()
+        covers += (cover * distinct).max(axis=1, initial=0).tolist()
+    return ClassRule(
+        max_iou=float(np.clip(np.percentile(overlaps, 95), usual.max_iou, 0.6)),
+        max_cover=float(np.clip(np.percentile(covers, 90), usual.max_cover, 1)),
+        voting_margin=usual.voting_margin * vote,
+    )
+
+
+def merge_windows(
+    boxes: Doubles, scores: Doubles, rule: ClassRule, limit: int, angles: Doubles | None = None
+) -> tuple[Ints, Doubles, Doubles]:
+    """Suppress one class's windows, given best first, and let the suppressed ones vote.
+
+    Returns the winners' indices, boxes and angles. Each is a mean over the winner and the
+    windows that agree with it, whose weight falls to 0 at the voting margin below its score.
+    """
+    turns = np.zeros(len(boxes)) if angles is None else angles
+    winners, overlaps = assign_to_winners(boxes, rule.max_iou, rule.max_cover, limit, angles=turns)
+    voters = np.flatnonzero((winners >= 0) & (overlaps >= _VOTING_IOU))
+    kept, chosen = np.unique(winners[voters], return_inverse=True)
+    behind = scores[winners[voters]] - scores[voters]
+    turn = (turns[voters] - turns[winners[voters]] + 180) % 360 - 180
+    weights = np.maximum(1 - behind / (rule.voting_margin + 1e-12), 0) * (
+        np.abs(turn) < _VOTING_ANGLE
+    )
+    sums = np.zeros((len(kept), 6))
+    np.add.at(
+        sums, chosen, weights[:, None] * np.column_stack([boxes[voters], turn, np.ones(len(turn))])
+    )
+    means = sums / sums[:, 5:]
+    return kept, means[:, :4], turns[kept] + means[:, 4]

@@ -1,0 +1,1 @@
+"""Matching of boxes, curves and cross-validation."""

@@ -1,0 +1,1 @@
+"""Descriptions of pictures as grids of channels."""

@@ -1,0 +1,142 @@
+"""HOG as Dalal and Triggs published it, and as OpenCV computes it."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from partwise.core.arrays import Floats, Ints, aligned_empty
+from partwise.core.kernel import kernel, step
+from partwise.core.lanes import (
+    LANES,
+    Lanes,
+    load_halves,
+    lower_half,
+    minimum,
+    splat,
+    store,
+    total,
+    where,
+)
+from partwise.features.orientation import Pooling, check_cell_size, plan_pooling, pool_strip, widen
+
+BINS = 9
+_TAPS = 16  # a tile is a quarter of four blocks, and votes for the four cells of each
+_PITCH = 40
+_CLIP = 0.2
+
+
+@step
+def _two_bins(tiles: Floats, upper: int, lower: int, first: int, second: int) -> Lanes:
+    """Add what a block's four tiles hold for it: two bins of its four cells."""
+    size = tiles.shape[2]
+    a, b = first * _TAPS, second * _TAPS
+    above = load_halves(tiles, upper + a, upper + b)
+    above += load_halves(tiles, upper + size + 4 + a, upper + size + 4 + b)
+    below = load_halves(tiles, lower + 8 + a, lower + 8 + b)
+    return above + below + load_halves(tiles, lower + size + 12 + a, lower + size + 12 + b)
+
+
+@kernel
+def _describe(image: Floats, plan: Pooling, floor: float, tiles: Floats, out: Floats) -> None:
+    rows, columns, _ = out.shape
+    _, count, size = tiles.shape
+    for strip in range(rows + 1):
+        pool_strip(image, strip, plan, tiles)
+        for column in range(columns if strip else 0):
+            upper = ((strip - 1) % 2 * count + column) * size
+            lower = (strip % 2 * count + column) * size
+            wrapped = where(lower_half(), _two_bins(tiles, upper, lower, BINS, BINS), 0)
+            a, b = (
+                _two_bins(tiles, upper, lower, 0, 1) + wrapped,
+                _two_bins(tiles, upper, lower, 2, 3),
+            )
+            c, d = _two_bins(tiles, upper, lower, 4, 5), _two_bins(tiles, upper, lower, 6, 7)
+            e = where(lower_half(), _two_bins(tiles, upper, lower, 8, 8), 0)
+            norm = np.sqrt(total(a * a + b * b + c * c + d * d + e * e))
+            scale = splat(1 / (norm + floor))
+            a, b, c = (
+                minimum(a * scale, _CLIP),
+                minimum(b * scale, _CLIP),
+                minimum(c * scale, _CLIP),
+            )
+            d, e = minimum(d * scale, _CLIP), minimum(e * scale, _CLIP)
+            scale = splat(1 / (np.sqrt(total(a * a + b * b + c * c + d * d + e * e)) + 1e-3))
+            at = ((strip - 1) * columns + column) * _PITCH
+            store(out, at, a * scale)
+            store(out, at + LANES, b * scale)
+            store(out, at + 2 * LANES, c * scale)
+            store(out, at + 3 * LANES, d * scale)
+            store(out, at + 4 * LANES, e * scale)
+
+
+@functools.cache
+def _block_weights(cell: int, opencv: bool) -> Floats:
+    """Bilinear weights for the block's cells, times the Gaussian over the block."""
+    centres = np.arange(2 * cell) + 0.5
+    middle, sigma = (cell + 0.5, cell / 2) if opencv else (cell, cell)
+    gaussian = np.exp(-0.5 * ((centres - middle) / sigma) ** 2)
+    bilinear = np.maximum(0, 1 - np.abs(centres[:, None] / cell - np.array([0.5, 1.5])))
+    axis = (gaussian[:, None] * bilinear).reshape(2, cell, 2)
+    weights = np.einsum("pya,qxb->yxpqab", axis, axis).reshape(cell, cell, _TAPS)
+    return weights.astype(np.float32, order="C")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DalalTriggsHOG:
+    """Describe each block of 2 x 2 cells by 9 unsigned orientations in each cell.
+
+    Gradients come from the strongest colour channel. They vote trilinearly, under a Gaussian
+    of half the block's width. A block ``v`` is normalised by L2-Hys::
+
+        u = min(v / |v|, 0.2),  block = u / |u|
+
+    Channel ``4 * orientation + 2 * cell_row + cell_column`` holds one value of the block.
+
+    Parameters
+    ----------
+    cell_size : int
+        Side of a cell in pixels; even.
+    gamma : bool
+        Take the square root of intensities first.
+    opencv : bool
+        Follow ``cv2.HOGDescriptor``: its Gaussian is half as wide and half a pixel off centre,
+        and it adds 3.6 to ``|v|``.
+
+    References
+    ----------
+    Dalal and Triggs, "Histograms of Oriented Gradients for Human Detection", CVPR 2005.
+    """
+
+    cell_size: int = 8
+    gamma: bool = False
+    opencv: bool = False
+
+    def __post_init__(self) -> None:
+        check_cell_size(self.cell_size)
+
+    @property
+    def mirror(self) -> Ints | None:
+        if self.opencv:  # its Gaussian is not symmetric
+            return None
+        return np.arange(4 * BINS).reshape(BINS, 2, 2)[::-1, :, ::-1].ravel()
+
+    def __call__(self, image: Floats) -> Floats:
+        """Turn planes (channels, H, W) into a grid (H // cell_size - 1, W // cell_size - 1, 36)."""
+        cell = self.cell_size
+        rows, columns = (max(side // cell - 1, 0) for side in image.shape[1:])
+        out = aligned_empty(rows, columns, _PITCH)
+        if out.size:
+            image = widen(image)
+            plan = plan_pooling(
+                image,
+                _block_weights(cell, bool(self.opencv)),
+                bins=BINS,
+                first_centre=0.5,
+                interpolate=True,
+                gamma=bool(self.gamma),
+                lead=0,
+            )
+            tiles = aligned_empty(2, columns + 1, (BINS + 1) * _TAPS)
+            _describe(image, plan, 3.6 if self.opencv else 1.0, tiles, out)
+        return out[..., : 4 * BINS]

@@ -1,0 +1,132 @@
+"""Dense extractors, and what detectors need to know about the grids that they make."""
+
+from dataclasses import asdict
+from typing import Any, Protocol
+
+import numpy as np
+
+from partwise.core.arrays import Bools, Doubles, Floats, Ints, aligned_zeros
+from partwise.core.boxes import Size
+from partwise.core.errors import PartwiseError, require
+from partwise.core.lanes import LANES
+from partwise.features.colour_hog import ColourHOG
+from partwise.features.dalal_triggs import DalalTriggsHOG
+from partwise.features.hog31 import HOG31
+from partwise.imaging.resample import Octaves
+
+# Cells of real pixels around a piece of a grid, so that it equals the same piece of the whole.
+HALO = 2
+_BATCH = 32  # windows that are described at once
+
+_BUILT_IN: dict[str, Any] = {
+    "colour-hog": ColourHOG,
+    "hog31": HOG31,
+    "dalal-triggs": DalalTriggsHOG,
+}
+
+
+class DenseExtractor(Protocol):
+    """Turns planes (1 or 3, H, W), with values in 0..255, into a grid (rows, columns, channels).
+
+    The grid has ``H // cell_size`` rows and ``W // cell_size`` columns, or a fixed number fewer,
+    in which case it is taken to be centred. The image must not be changed. An optional attribute
+    ``mirror`` holds the order of channels that describes the mirrored picture.
+    """
+
+    @property
+    def cell_size(self) -> int: ...
+
+    def __call__(self, image: Floats) -> Floats: ...
+
+
+def describe_extractor(extractor: DenseExtractor) -> dict[str, Any]:
+    """The entry of a model file's header. Of a user's own extractor, only the name is kept."""
+    for kind, built_in in _BUILT_IN.items():
+        if type(extractor) is built_in:
+            return {"kind": kind, **asdict(extractor)}  # type: ignore[call-overload]
+    return {"kind": "custom", "name": type(extractor).__qualname__}
+
+
+def make_extractor(kind: str, **settings: Any) -> DenseExtractor:
+    require(kind in _BUILT_IN, f"There are no features {kind!r}; choose {' or '.join(_BUILT_IN)}.")
+    return _BUILT_IN[kind](**settings)
+
+
+def restore_extractor(entry: dict[str, Any], given: DenseExtractor | None) -> DenseExtractor:
+    if entry["kind"] != "custom":
+        return make_extractor(**entry)
+    if given is None:
+        raise PartwiseError(
+            f"it was trained with the extractor {entry['name']}. Pass that to "
+            "partwise.load(path, extractor=...)"
+        )
+    return given
+
+
+class FeatureSpace:
+    """An extractor's channels, then one that marks padding, then zeros up to whole lanes."""
+
+    def __init__(self, extractor: DenseExtractor) -> None:
+        self.extractor = extractor
+        self.cell = int(extractor.cell_size)
+        side = 8
+        shape = np.shape(extractor(np.zeros((3, side * self.cell, side * self.cell), np.float32)))
+        require(
+            len(shape) == 3 and 0 < shape[0] == shape[1] <= side,
+            f"For {side} x {side} cells the extractor gave shape {shape}, but "
+            f"({side} or a few less, the same, channels) is needed.",
+        )
+        self.trim: int = side - shape[0]
+        self.channels: int = shape[2]
+        self.depth = self.channels // LANES * LANES + LANES
+        self.padding = (np.arange(self.depth) == self.channels).astype(np.float32)
+        order = getattr(extractor, "mirror", None)
+        self._mirror: Ints | None = None
+        if order is not None:
+            self._mirror = np.concatenate([order, np.arange(self.channels, self.depth)])
+
+    @property
+    def can_mirror(self) -> bool:
+        return self._mirror is not None
+
+    def describe(self, image: Floats) -> Floats:
+        """The grid of a whole image, in shape (rows, columns, depth)."""
+        features = self.extractor(image)
+        grid = aligned_zeros(*features.shape[:2], self.depth)
+        grid[..., : self.channels] = features
+        return grid
+
+    def mirrored(self, windows: Floats) -> Floats:
+        """Flip features or filters of shape (..., rows, columns, depth) left to right."""
+        assert self._mirror is not None
+        return np.take(windows[..., ::-1, :], self._mirror, axis=-1)
+
+    def outside(self, matrices: Doubles, rows: int, columns: int, size: Size) -> Bools:
+        """Which cells have their centre outside a picture, in shape (n, rows, columns).
+
+        Each 2 x 3 matrix maps (column, row, 1) to the picture's pixels.
+        """
+        x, y = np.arange(columns) + 0.5, np.arange(rows)[:, None] + 0.5
+        terms = matrices[..., None, None]
+        points = terms[:, :, 0] * x + terms[:, :, 1] * y + terms[:, :, 2]
+        return ((points < 0) | (points > np.array(size)[:, None, None])).any(axis=1)
+
+    def cut_windows(self, octaves: Octaves, matrices: Doubles, rows: int, columns: int) -> Floats:
+        """Describe windows that lie anywhere and at any angle, in shape (n, rows, columns, depth).
+
+        Each 2 x 3 matrix maps a window's (column, row, 1) to the picture's pixels.
+        """
+        cell, lead, spare = self.cell, HALO + self.trim / 2, 2 * HALO + self.trim
+        from_pixels = np.array([[1 / cell, 0, -lead], [0, 1 / cell, -lead], [0, 0, 1]])
+        windows = np.zeros((len(matrices), rows, columns, self.depth), np.float32)
+        for start in range(0, len(matrices), _BATCH):
+            batch = matrices[start : start + _BATCH] @ from_pixels
+            grid = self.extractor(
+                octaves.warp(batch, (rows + spare) * cell, (columns + spare) * cell)
+            )
+            for index, window in enumerate(windows[start : start + _BATCH]):
+                top = index * (rows + spare) + HALO
+                window[..., : self.channels] = grid[top : top + rows, HALO : HALO + columns]
+        size = octaves.width, octaves.height
+        windows[self.outside(matrices, rows, columns, size)] = self.padding
+        return windows

@@ -1,0 +1,144 @@
+"""A picture's features at many scales, padded beyond its border and computed on demand."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from partwise.core.arrays import Doubles, Floats, aligned_empty
+from partwise.core.boxes import corners, rotation
+from partwise.features.dense import HALO, FeatureSpace
+from partwise.imaging.resample import Octaves
+
+# A level larger than this many cells a side is cut into tiles, which bounds memory.
+TILE = 256
+
+
+class Tile(NamedTuple):
+    """A piece of one level. Rows and columns count cells from the picture's top left corner."""
+
+    scale: float
+    level_rows: int
+    level_columns: int
+    top: int
+    left: int
+    rows: int
+    columns: int
+    owned: tuple[int, int]  # its own windows start in rows and columns 1 to these
+
+
+class Pyramid:
+    """The levels of one picture, as tiles that overlap enough to hold every window.
+
+    Parameters
+    ----------
+    scales : the factor by which each level resizes the picture
+    window : the largest rows and columns of any window
+    padding : rows and columns by which a window may reach over the border
+    angle : degrees counter-clockwise at which objects lie. The picture is turned back by as
+        much, and `to_picture` maps points of the turned picture to the original.
+    """
+
+    def __init__(
+        self,
+        octaves: Octaves,
+        space: FeatureSpace,
+        scales: Sequence[float],
+        window: tuple[int, int],
+        padding: tuple[int, int],
+        angle: float = 0.0,
+    ) -> None:
+        self.space = space
+        self.size = octaves.width, octaves.height
+        self.angle = angle
+        self.to_picture: Doubles = np.eye(2, 3)
+        self._octaves: Octaves | None = self._turn(octaves) if angle else octaves
+        self._grids: list[Floats] = []
+        self.tiles: list[Tile] = []
+        for scale in scales:
+            rows, columns = (
+                round(round(side * scale) / space.cell) - space.trim
+                for side in (self._octaves.height, self._octaves.width)
+            )
+            self.tiles += [
+                Tile(scale, rows, columns, top, left, height, width, (own_rows, own_columns))
+                for top, height, own_rows in _spans(rows, window[0], padding[0])
+                for left, width, own_columns in _spans(columns, window[1], padding[1])
+            ]
+
+    def _turn(self, octaves: Octaves) -> Octaves:
+        turn, size = rotation(self.angle), np.array(self.size)
+        outline = corners(np.array([[0.0, 0, *self.size]]))[0] @ turn
+        extent = np.ceil(np.ptp(outline, axis=0) - 1e-6)
+        self.to_picture = np.column_stack([turn, size / 2 - turn @ extent / 2])
+        return Octaves(octaves.warp(self.to_picture[None], int(extent[1]), int(extent[0])))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tile.rows * tile.columns for tile in self.tiles) * self.space.depth * 4
+
+    def keep(self) -> None:
+        """Compute every tile now, for repeated scans, and let go of the picture."""
+        self._grids = [self.grid(index) for index in range(len(self.tiles))]
+        self._octaves = None
+
+    def grid(self, index: int) -> Floats:
+        """The features of a tile, in shape (rows, columns, depth)."""
+        if self._octaves is None:
+            return self._grids[index]
+        tile, space = self.tiles[index], self.space
+        grid = aligned_empty(tile.rows, tile.columns, space.depth)
+        along = self._cut(tile.scale, self._octaves.height, tile.level_rows, tile.top, tile.rows)
+        across = self._cut(
+            tile.scale, self._octaves.width, tile.level_columns, tile.left, tile.columns
+        )
+        if along.pixels <= 0 or across.pixels <= 0:
+            grid[:] = space.padding
+            return grid
+        pixels = self._octaves.resize(
+            tile.scale, along.pixels, across.pixels, across.first_pixel, along.first_pixel
+        )
+        features = np.asarray(space.extractor(pixels))
+        grid[:] = space.padding
+        inside = grid[along.target, across.target]
+        inside[..., space.channels] = 0
+        inside[..., : space.channels] = features[along.source, across.source]
+        if self.angle:
+            stride, shift = space.cell / tile.scale, space.trim / 2
+            to_turned = [[1, 0, tile.left + shift], [0, 1, tile.top + shift], [0, 0, 1 / stride]]
+            matrix = self.to_picture @ (stride * np.array(to_turned))
+            grid[space.outside(matrix[None], tile.rows, tile.columns, self.size)[0]] = space.padding
+        return grid
+
+    def _cut(self, scale: float, side: int, cells: int, start: int, length: int) -> "_Cut":
+        cell, trim = self.space.cell, self.space.trim
+        first, last = max(start, 0), min(start + length, cells)
+        begin = max(first - HALO, 0)
+        end = min((last + trim + HALO) * cell, max(round(side * scale), (cells + trim) * cell))
+        pixels = end - begin * cell if last > first else 0
+        source, target = slice(first - begin, last - begin), slice(first - start, last - start)
+        return _Cut(begin * cell, pixels, source, target)
+
+
+class _Cut(NamedTuple):
+    """Along one axis: the pixels that a tile needs, and where their cells go."""
+
+    first_pixel: int
+    pixels: int
+    source: slice
+    target: slice
+
+
+def _spans(cells: int, window: int, padding: int) -> list[tuple[int, int, int]]:
+    """Cut an axis into (start, length, number of window starts owned).
+
+    A span also holds the window before its first and the one after its last, so that a peak is
+    told from its neighbours as in one piece.
+    """
+    if cells <= 0:
+        return []
+    count = max(1, math.ceil((cells + 2 * padding - window + 1) / TILE))
+    *starts, last = (-padding - 1 + index * TILE for index in range(count))
+    rest = cells + padding + 1 - last
+    return [*((start, TILE + window + 1, TILE) for start in starts), (last, rest, rest)]

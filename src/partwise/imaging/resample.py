@@ -1,0 +1,180 @@
+"""Resizing and warping. Images here are float32 planes of shape (channels, height, width).
+
+Coordinates are continuous: pixel ``j`` covers ``[j, j + 1)``. Outside the image, the nearest
+edge pixel repeats.
+"""
+
+import math
+import threading
+
+import numpy as np
+
+from partwise.core.arrays import Doubles, Floats, Ints, aligned_empty
+from partwise.core.kernel import kernel, step
+from partwise.core.lanes import LANES, load, peek, poke, store, transpose
+
+_TAPS = 3  # an output pixel at most two input pixels wide touches three of them
+
+
+@step
+def _plan_taps(origin: float, stride: float, size: int, first: Ints, weights: Floats) -> None:
+    """Weigh input pixels by how much of them an output pixel covers; enlarging is bilinear."""
+    width = max(stride, 1.0)
+    for j in range(len(first)):
+        low = origin + (j + 0.5) * stride - 0.5 * width
+        start = min(max(math.floor(low), 0), size - _TAPS)
+        one = min(max((start + 1 - low) / width, 0.0), 1.0)
+        two = min(max((start + 2 - low) / width, 0.0), 1.0)
+        poke(first, j, start)
+        poke(weights, _TAPS * j, one)
+        poke(weights, _TAPS * j + 1, two - one)
+        poke(weights, _TAPS * j + 2, 1.0 - two)
+
+
+@kernel
+def _resize(
+    image: Floats,
+    left: float,
+    top: float,
+    stride: float,
+    first_row: Ints,
+    row_weights: Floats,
+    first_column: Ints,
+    column_weights: Floats,
+    scratch: Floats,
+    out: Floats,
+) -> None:
+    """Blend rows, then turn eight of them on their side, so that columns blend in lanes too."""
+    channels, height, width = image.shape
+    _, out_height, out_width = out.shape
+    _plan_taps(top, stride, height, first_row, row_weights)
+    _plan_taps(left, stride, width, first_column, column_weights)
+    begin = min(peek(first_column, 0), width - LANES)
+    span = max(peek(first_column, out_width - 1) + _TAPS - begin, LANES)
+    pitch = (span + LANES - 1) // LANES * LANES
+    turned, blended = LANES * pitch, 2 * LANES * pitch
+    for channel in range(channels):
+        for band in range(0, out_height, LANES):
+            y = min(band, out_height - LANES)
+            for row in range(LANES):
+                at = (channel * height + peek(first_row, y + row)) * width + begin
+                tap = _TAPS * (y + row)
+                a, b, c = (
+                    peek(row_weights, tap),
+                    peek(row_weights, tap + 1),
+                    peek(row_weights, tap + 2),
+                )
+                for block in range(0, span, LANES):
+                    x = min(block, span - LANES)
+                    mix = a * load(image, at + x) + b * load(image, at + width + x)
+                    store(scratch, row * pitch + x, mix + c * load(image, at + 2 * width + x))
+            for x in range(0, pitch, LANES):
+                transpose(scratch, x, pitch, scratch, turned + x * LANES, LANES)
+            for x in range(out_width):
+                at = turned + (peek(first_column, x) - begin) * LANES
+                mix = peek(column_weights, _TAPS * x) * load(scratch, at)
+                mix += peek(column_weights, _TAPS * x + 1) * load(scratch, at + LANES)
+                mix += peek(column_weights, _TAPS * x + 2) * load(scratch, at + 2 * LANES)
+                store(scratch, blended + x * LANES, mix)
+            at = (channel * out_height + y) * out_width
+            for block in range(0, out_width, LANES):
+                x = min(block, out_width - LANES)
+                transpose(scratch, blended + x * LANES, LANES, out, at + x, out_width)
+
+
+def _resize_gently(
+    image: Floats, stride: float, left: float, top: float, height: int, width: int
+) -> Floats:
+    """Resize with a stride of at most 2."""
+    if min(image.shape[1:]) < LANES:
+        image = np.pad(image, ((0, 0), (0, LANES), (0, LANES)), mode="edge")
+    rows, columns = max(height, LANES), max(width, LANES)
+    out = np.empty((len(image), rows, columns), np.float32)
+    span = math.ceil(columns * stride) + 3 * LANES
+    _resize(
+        image,
+        float(left),
+        float(top),
+        float(stride),
+        np.empty(rows, np.int64),
+        np.empty(_TAPS * rows, np.float32),
+        np.empty(columns, np.int64),
+        np.empty(_TAPS * columns, np.float32),
+        aligned_empty(LANES * (2 * span + columns)),
+        out,
+    )
+    return np.ascontiguousarray(out[:, :height, :width])
+
+
+@kernel
+def _warp(image: Floats, matrix: Doubles, top: int, rows: int, out: Floats) -> None:
+    channels, height, width = image.shape
+    _, out_height, out_width = out.shape
+    xx, xy, x0, yx, yy, y0 = (
+        matrix[0, 0],
+        matrix[0, 1],
+        matrix[0, 2],
+        matrix[1, 0],
+        matrix[1, 1],
+        matrix[1, 2],
+    )
+    right, down = min(width - 1, 1), min(height - 1, 1) * width
+    for row in range(rows):
+        row_x, row_y = (
+            xy * (row + 0.5) + x0 + 0.5 * xx - 0.5,
+            yy * (row + 0.5) + y0 + 0.5 * yx - 0.5,
+        )
+        for column in range(out_width):
+            x = min(max(row_x + xx * column, 0.0), width - 1.0)
+            y = min(max(row_y + yx * column, 0.0), height - 1.0)
+            left, upper = min(int(x), width - 1 - right), min(int(y), max(height - 2, 0))
+            across, along = np.float32(x - left), np.float32(y - upper)
+            at, to = upper * width + left, (top + row) * out_width + column
+            for _ in range(channels):
+                a, b = peek(image, at), peek(image, at + down)
+                a += across * (peek(image, at + right) - a)
+                b += across * (peek(image, at + down + right) - b)
+                poke(out, to, a + along * (b - a))
+                at += height * width
+                to += out_height * out_width
+
+
+class Octaves:
+    """An image and its successive halvings, from which any scale is read without aliasing."""
+
+    def __init__(self, image: Floats) -> None:
+        self.channels, self.height, self.width = image.shape
+        self._images = [np.require(image, np.float32, ["C", "W"])]
+        self._growing = threading.Lock()
+
+    def _halved(self, times: int) -> Floats:
+        with self._growing:
+            while len(self._images) <= times:
+                _, height, width = self._images[-1].shape
+                size = (height + 1) // 2, (width + 1) // 2
+                self._images.append(_resize_gently(self._images[-1], 2, 0, 0, *size))
+        return self._images[times]
+
+    def resize(self, scale: float, height: int, width: int, left: int = 0, top: int = 0) -> Floats:
+        """Scale the image, and return ``height`` x ``width`` pixels from ``(left, top)`` on.
+
+        Reducing averages over areas, and enlarging is bilinear. The result is for reading only.
+        """
+        times = max(0, math.floor(1e-9 - math.log2(scale)))
+        image, stride = self._halved(times), 1 / (scale * 2**times)
+        if math.isclose(stride, 1) and (left, top, height, width) == (0, 0, *image.shape[1:]):
+            return image
+        return _resize_gently(image, stride, left * stride, top * stride, height, width)
+
+    def warp(self, matrices: Doubles, height: int, width: int) -> Floats:
+        """Sample one patch for each 2 x 3 matrix, which maps the patch's points to the image's.
+
+        The patches are stacked top to bottom, in shape ``(channels, n * height, width)``.
+        """
+        out = np.empty((self.channels, len(matrices) * height, width), np.float32)
+        areas = matrices[:, 0, 0] * matrices[:, 1, 1] - matrices[:, 0, 1] * matrices[:, 1, 0]
+        for index, area in enumerate(np.abs(areas).tolist()):
+            # A stride of 0.8 to 1.6 makes bilinear sampling about as soft as `resize`.
+            times = max(0, math.floor(math.log2(math.sqrt(area) / 0.8)))
+            _warp(self._halved(times), matrices[index] / 2**times, index * height, height, out)
+        return out

@@ -1,0 +1,1 @@
+"""Annotation formats and result files. Other box conventions are converted here alone."""

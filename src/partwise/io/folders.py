@@ -1,0 +1,67 @@
+"""Folders of pictures: crops of one class, backgrounds, or pictures to search."""
+
+import os
+import re
+from pathlib import Path
+
+from partwise.core.dataset import Dataset, Sample
+from partwise.core.errors import PictureError, require, skip_picture
+from partwise.imaging.decode import PICTURE_SUFFIXES, read_header
+
+
+def list_files(folder: Path, suffixes: frozenset[str] = PICTURE_SUFFIXES) -> list[Path]:
+    """The files below a folder, in natural order, without hidden ones and archivers' litter."""
+    files, seen = [], set()
+    for root, folders, names in os.walk(folder, followlinks=True):
+        seen.add(Path(root).resolve())
+        folders[:] = [
+            name
+            for name in sorted(folders)
+            if _visible(name) and Path(root, name).resolve() not in seen
+        ]
+        files += [Path(root, name) for name in names if _visible(name)]
+    return sorted((file for file in files if file.suffix.lower() in suffixes), key=_natural)
+
+
+def _visible(name: str) -> bool:
+    return not name.startswith(".") and name != "__MACOSX"
+
+
+def _natural(path: Path) -> tuple[str, Path]:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)), path
+
+
+def list_pictures(folder: Path) -> list[Path]:
+    require(folder.is_dir(), f"{folder}: no such folder.")
+    pictures = list_files(folder)
+    require(pictures, f"{folder}: the folder holds no pictures.")
+    return pictures
+
+
+def read_backgrounds(folder: Path) -> Dataset:
+    return Dataset(Sample(path) for path in list_pictures(folder))
+
+
+def read_crops(folder: Path, besides: Path | None = None) -> Dataset:
+    """Each picture is one tightly cropped object, of the class that the folder is named after."""
+    pictures = [
+        path
+        for path in list_pictures(folder)
+        if not (besides and path.resolve().is_relative_to(besides.resolve()))
+    ]
+    require(
+        pictures, f"{folder}: every picture here is among the negatives. Keep them in two folders."
+    )
+    inner = sorted({str(path.parent.relative_to(folder)) for path in pictures} - {"."})
+    require(
+        not inner,
+        f"{folder}: found no annotations, and pictures in subfolders ({', '.join(inner[:4])}). "
+        "Give an annotation file, a Pascal VOC folder, or one flat folder of crops.",
+    )
+    label, samples = Path(os.path.abspath(folder)).name, []  # noqa: PTH100 (a link keeps its name)
+    for path in pictures:
+        try:
+            samples.append(Sample(path, [[0, 0, *read_header(path).size]], label))
+        except PictureError as error:
+            skip_picture(error)
+    return Dataset(samples)

@@ -1,0 +1,36 @@
+"""Detections as rows of JSON, in COCO's result format where the input was COCO."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from partwise.core.boxes import as_xywh
+from partwise.core.dataset import Sample
+from partwise.core.detections import Detections
+
+
+def result_rows(
+    sample: Sample, found: Detections, category_ids: Mapping[str, Any]
+) -> list[dict[str, Any]]:
+    rows = []
+    # Corners are rounded before sizes are taken, so that no box grows out of its picture.
+    for index, box in enumerate(as_xywh(found.boxes.round(2)).round(2).tolist()):
+        label = str(found.labels[index])
+        row = {
+            "file_name": sample.name,
+            "label": label,
+            "score": float(found.scores[index]),
+            "bbox": box,
+        }
+        if found.angles is not None and found.corners is not None:
+            row["angle"] = round(float(found.angles[index]), 1)
+            row["corners"] = found.corners[index].round(2).tolist()
+        if sample.image_id is not None:
+            row |= {"image_id": sample.image_id, "category_id": category_ids[label]}
+        rows.append(row)
+    return rows
+
+
+def as_json(rows: list[dict[str, Any]]) -> str:
+    """A JSON list with one row a line."""
+    return "[" + ",".join(f"\n{json.dumps(row)}" for row in rows) + "\n]\n"

@@ -1,0 +1,1 @@
+"""Learners over plain arrays. Nothing here sees a picture."""

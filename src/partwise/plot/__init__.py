@@ -1,0 +1,1 @@
+"""Annotated pictures and figures of what a model learned."""

@@ -1,0 +1,61 @@
+"""Figures of what a model learned, and of what it sees in a picture."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from partwise.core.dataset import ImageLike
+from partwise.detect.base import Detector
+from partwise.detect.hog.detector import HOGDetector
+from partwise.plot.annotate import annotate
+from partwise.plot.glyphs import draw_glyphs
+from partwise.plot.heat import overlay_heat
+
+
+def explain(model: Detector, image: ImageLike | None = None) -> Figure:
+    """Draw what the model learned or, given a picture, its detections and heat map there."""
+    if image is not None:
+        return _explain_picture(model, image)
+    assert isinstance(model, HOGDetector)
+    return _explain_templates(model)
+
+
+def panels(
+    titles: list[str], columns: int, width: float, height: float
+) -> tuple[Figure, list[Axes]]:
+    """A grid of axes without ticks. Titles stay text, whatever a label holds."""
+    columns = min(columns, len(titles))
+    rows = math.ceil(len(titles) / columns)
+    figure = Figure((width * columns, height * rows), layout="constrained")
+    grid = [
+        figure.add_subplot(rows, columns, place + 1, xticks=[], yticks=[])
+        for place in range(len(titles))
+    ]
+    for axes, title in zip(grid, titles, strict=True):
+        axes.set_title(title, parse_math=False, fontsize=10)
+    return figure, grid
+
+
+def _explain_templates(model: HOGDetector) -> Figure:
+    titles = [
+        f"{model.classes_[own.label]}, {own.shape[1]} x {own.shape[0]} cells"
+        for own in model.templates_
+    ]
+    figure, grid = panels(titles, 4, 2.8, 3)
+    for axes, template in zip(grid, model.templates_, strict=True):
+        draw_glyphs(axes, template.weights, model.space_.extractor, template.box)
+    return figure
+
+
+def _explain_picture(model: Detector, image: ImageLike) -> Figure:
+    pictures = (
+        annotate(image, model.detect(image), model.classes_),
+        overlay_heat(image, model.heat_map(image)),
+    )
+    height = float(np.clip(5 * pictures[0].height / pictures[0].width, 1, 8)) + 0.4
+    figure, grid = panels(["Detections", "Best score of an object centred here"], 2, 5, height)
+    for axes, picture in zip(grid, pictures, strict=True):
+        axes.imshow(picture)
+    return figure

@@ -1,0 +1,1 @@
+"""Scanning, mining and suppression, shared by the detectors."""

@@ -1,0 +1,267 @@
+"""Linear templates, scored at every place of a feature grid."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Self
+
+import numpy as np
+
+from partwise.core.arrays import Doubles, Floats, Ints, aligned_empty
+from partwise.core.errors import warn
+from partwise.core.kernel import kernel
+from partwise.core.lanes import LANES, load, peek, poke, splat, total
+from partwise.features.dense import FeatureSpace
+from partwise.features.pyramid import Pyramid, Tile
+from partwise.imaging.resample import Octaves
+
+MAX_ENLARGEMENT = 8
+MAX_WINDOW_SIDE = 128  # cells
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """``score = weights . window + bias``, and the box that a window stands for.
+
+    Attributes
+    ----------
+    label : index of the class
+    weights : (rows, columns, depth)
+    box : ``x0, y0, x1, y1`` of the object, in cells from the window's top left corner
+    overhang : rows and columns by which the window may reach over the picture's border
+    min_height : of the smallest object that is sought by default, in pixels
+    regression, regression_bias : (4, rows, columns, depth) or None, and (4,)
+        Linear predictors of the offsets from ``box`` to the object's true box.
+    """
+
+    label: int
+    weights: Floats
+    bias: float
+    box: Doubles
+    overhang: tuple[int, int]
+    min_height: float
+    regression: Floats | None = None
+    regression_bias: Doubles = field(default_factory=lambda: np.zeros(4))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.weights.shape[0], self.weights.shape[1]
+
+    def mirrored(self, space: FeatureSpace) -> Self:
+        x0, y0, x1, y1 = self.box
+        box = np.array([self.shape[1] - x1, y0, self.shape[1] - x0, y1])
+        flipped = replace(self, weights=space.mirrored(self.weights), box=box)
+        if self.regression is None:
+            return flipped
+        signs = np.array([-1, 1, 1, 1], np.float32)
+        regression = space.mirrored(self.regression) * signs[:, None, None, None]
+        return replace(flipped, regression=regression, regression_bias=self.regression_bias * signs)
+
+
+@kernel
+def _respond(
+    grid: Floats,
+    weights: Floats,
+    first: int,
+    rows: int,
+    columns: int,
+    places: Ints,
+    count: int,
+    out: Floats,
+) -> None:
+    """``out[i] = weights[first:] . window``, where ``places[i]`` is the window's first cell.
+
+    Eight windows share each load of the weights. Both arrays have eight spare entries.
+    """
+    for spare in range(count, count + 8):
+        poke(places, spare, peek(places, 0))
+    depth = grid.shape[2]
+    pitch, run = grid.shape[1] * depth, columns * depth
+    for i in range(0, count, 8):
+        a, b = peek(places, i) * depth, peek(places, i + 1) * depth
+        c, d = peek(places, i + 2) * depth, peek(places, i + 3) * depth
+        e, f = peek(places, i + 4) * depth, peek(places, i + 5) * depth
+        g, h = peek(places, i + 6) * depth, peek(places, i + 7) * depth
+        sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = sum_g = sum_h = splat(0)
+        for row in range(rows):
+            shift = first + row * (run - pitch)
+            for at in range(row * pitch, row * pitch + run, LANES):
+                weight = load(weights, at + shift)
+                sum_a += weight * load(grid, a + at)
+                sum_b += weight * load(grid, b + at)
+                sum_c += weight * load(grid, c + at)
+                sum_d += weight * load(grid, d + at)
+                sum_e += weight * load(grid, e + at)
+                sum_f += weight * load(grid, f + at)
+                sum_g += weight * load(grid, g + at)
+                sum_h += weight * load(grid, h + at)
+        poke(out, i, total(sum_a))
+        poke(out, i + 1, total(sum_b))
+        poke(out, i + 2, total(sum_c))
+        poke(out, i + 3, total(sum_d))
+        poke(out, i + 4, total(sum_e))
+        poke(out, i + 5, total(sum_f))
+        poke(out, i + 6, total(sum_g))
+        poke(out, i + 7, total(sum_h))
+
+
+@kernel
+def _correlate(
+    grid: Floats,
+    weights: Floats,
+    filters: Ints,
+    ranges: Ints,
+    biases: Floats,
+    places: Ints,
+    sums: Floats,
+    out: Floats,
+) -> None:
+    """Fill ``out[k]`` for the windows that start in rows and columns ``ranges[k]``."""
+    _, height, width = out.shape
+    for at in range(out.size):
+        poke(out, at, -np.inf)
+    for k in range(len(filters)):
+        first, rows, columns = filters[k, 0], filters[k, 1], filters[k, 2]
+        count = 0
+        for y in range(ranges[k, 0], ranges[k, 1]):
+            for x in range(ranges[k, 2], ranges[k, 3]):
+                poke(places, count, y * width + x)
+                count += 1
+        _respond(grid, weights, first, rows, columns, places, count, sums)
+        for i in range(count):
+            poke(out, k * height * width + peek(places, i), peek(sums, i) + peek(biases, k))
+
+
+@kernel
+def _regress(
+    grid: Floats,
+    weights: Floats,
+    filters: Ints,
+    peaks: Ints,
+    places: Ints,
+    sums: Floats,
+    out: Floats,
+) -> None:
+    """Apply each template's four regressors to its peaks, which are sorted flat score indices."""
+    area, end = grid.shape[0] * grid.shape[1], 0
+    for k in range(len(filters)):
+        first, rows, columns = filters[k, 0], filters[k, 1], filters[k, 2]
+        begin = end
+        while end < len(peaks) and peek(peaks, end) < (k + 1) * area:
+            poke(places, end - begin, peek(peaks, end) - k * area)
+            end += 1
+        for output in range(1, 1 + filters[k, 3]):
+            at = first + output * rows * columns * grid.shape[2]
+            _respond(grid, weights, at, rows, columns, places, end - begin, sums)
+            for i in range(begin, end):
+                poke(out, 4 * i + output - 1, peek(sums, i - begin))
+
+
+class FilterBank:
+    """All the templates of a model, with the sizes that each one looks for.
+
+    ``min_size`` and ``max_size`` are object heights in pixels. Levels lie at whole powers of
+    ``scale_step``, so that asking for other sizes does not move them.
+    """
+
+    def __init__(
+        self,
+        templates: Sequence[Template],
+        space: FeatureSpace,
+        scale_step: float,
+        min_size: float | None = None,
+        max_size: float | None = None,
+    ) -> None:
+        self.templates, self.space, self.scale_step = list(templates), space, scale_step
+        self.boxes = np.array([template.box for template in templates])
+        self.labels = np.array([template.label for template in templates])
+        self._levels = [self._level_range(template, min_size, max_size) for template in templates]
+        packed = [
+            np.concatenate(
+                [own.weights[None], *([] if own.regression is None else [own.regression])]
+            )
+            for own in templates
+        ]
+        starts = [0, *accumulate(filters.size for filters in packed)]
+        self._weights = aligned_empty(starts.pop())
+        np.concatenate([filters.ravel() for filters in packed], out=self._weights)
+        # Rows of: where the weights start, the window's rows and columns, the number of regressors.
+        self._filters = np.array(
+            [
+                (start, *own.shape[1:3], len(own) - 1)
+                for start, own in zip(starts, packed, strict=True)
+            ]
+        )
+        self._offset_biases = np.array([template.regression_bias for template in templates])
+        self._biases = np.array([template.bias for template in templates], np.float32)
+
+    def _level_range(
+        self, template: Template, min_size: float | None, max_size: float | None
+    ) -> tuple[int, float]:
+        """The first and last level, where level k shrinks the picture by ``scale_step ** k``."""
+        height = (template.box[3] - template.box[1]) * self.space.cell
+        smallest = min_size or min(template.min_height, (max_size or math.inf) / 2)
+        limit = height / MAX_ENLARGEMENT
+        if min_size and min_size < limit:
+            warn(
+                f"This model finds nothing under about {limit:.0f} px tall, so the search starts "
+                "there."
+            )
+        smallest = max(smallest, limit)
+        last = math.ceil(math.log(max_size / height, self.scale_step)) if max_size else math.inf
+        return round(math.log(smallest / height, self.scale_step)), last
+
+    def pyramid(self, octaves: Octaves, angle: float = 0.0, phase: float = 0.0) -> Pyramid:
+        """The levels on which a template fits. ``phase`` shifts them by part of a step."""
+        longest = math.hypot(octaves.width, octaves.height)
+        extent = (longest, longest) if angle else (octaves.height, octaves.width)
+        levels: set[int] = set()
+        for template, (first, last) in zip(self.templates, self._levels, strict=True):
+            least = np.maximum(np.subtract(template.shape, np.multiply(2, template.overhang)), 1)
+            room = min(extent / ((least + self.space.trim - 0.5) * self.space.cell))
+            levels.update(range(first, math.floor(min(last, math.log(room, self.scale_step))) + 1))
+        scales = [self.scale_step ** -(level + phase) for level in sorted(levels)]
+        window = np.max([template.shape for template in self.templates], axis=0).tolist()
+        padding = np.max([template.overhang for template in self.templates], axis=0).tolist()
+        return Pyramid(octaves, self.space, scales, window, padding, angle)
+
+    def scores(self, tile: Tile, grid: Floats) -> Floats:
+        """Score windows by their top left cell, in shape (templates, rows, columns).
+
+        The score is minus infinity where a window does not fit, or its size is not sought.
+        """
+        level = math.floor(1e-6 - math.log(tile.scale, self.scale_step))
+        ranges = []
+        for template, (first, last) in zip(self.templates, self._levels, strict=True):
+            (rows, columns), (over_y, over_x) = template.shape, template.overhang
+            bottom = min(tile.level_rows + over_y - tile.top, tile.rows) - rows + 1
+            right = min(tile.level_columns + over_x - tile.left, tile.columns) - columns + 1
+            top, left = max(-over_y - tile.top, 0), max(-over_x - tile.left, 0)
+            ranges.append((top, bottom if first <= level <= last else 0, left, right))
+        return self._correlate(grid, ranges)
+
+    def scores_inside(self, grid: Floats) -> list[Floats]:
+        """Each template's scores for the windows that lie wholly inside a grid."""
+        ends = np.maximum(np.subtract(grid.shape[:2], self._filters[:, 1:3]) + 1, 0).tolist()
+        scores = self._correlate(grid, [(0, bottom, 0, right) for bottom, right in ends])
+        return [own[:bottom, :right] for own, (bottom, right) in zip(scores, ends, strict=True)]
+
+    def _correlate(self, grid: Floats, ranges: list[tuple[int, int, int, int]]) -> Floats:
+        rows, columns, _ = grid.shape
+        out = np.empty((len(ranges), rows, columns), np.float32)
+        places, sums = (
+            np.empty(rows * columns + 8, np.int64),
+            np.empty(rows * columns + 8, np.float32),
+        )
+        _correlate(
+            grid, self._weights, self._filters, np.array(ranges), self._biases, places, sums, out
+        )
+        return out
+
+    def offsets(self, grid: Floats, peaks: Ints) -> Doubles:
+        """Box regression at sorted flat indices into `scores`, in shape (peaks, 4)."""
+        out = np.zeros((len(peaks), 4), np.float32)
+        places, sums = np.empty(len(peaks) + 8, np.int64), np.empty(len(peaks) + 8, np.float32)
+        _regress(grid, self._weights, self._filters, peaks, places, sums, out)
+        return out + self._offset_biases[peaks // (grid.shape[0] * grid.shape[1])]

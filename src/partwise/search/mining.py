@@ -1,0 +1,135 @@
+"""Bootstrapping: finding a detector's mistakes in its training pictures, and remembering them."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from partwise.core.arrays import Bools, Doubles, Floats, aligned_empty
+from partwise.core.boxes import iou, share_inside
+from partwise.core.dataset import Sample
+from partwise.learn.svm import fit_svm
+
+# Below this IoU with every object, a window is a negative: so badly placed ones count.
+NEGATIVE_IOU = 0.4
+_ROUND_SHARES = (0.1, 0.15, 0.25, 0.5)
+_LEAST_A_ROUND = 8
+_SUPPORT = 1e6  # above any score
+
+
+class Negative(NamedTuple):
+    window: Floats
+    score: float
+    picture: int
+    box: Doubles
+    key: Hashable  # the same for the same window in a later round
+
+
+def are_negative(boxes: Doubles, sample: Sample, label: str) -> Bools:
+    """Which boxes are far from every object of a class, and outside its ignored regions."""
+    own = sample.labels == label
+    overlap = iou(boxes, sample.boxes[own]).max(axis=1, initial=0)
+    ignored = share_inside(boxes, sample.boxes[own & sample.ignore]).max(axis=1, initial=0)
+    return (overlap < NEGATIVE_IOU) & (ignored < 0.5)
+
+
+def plan_rounds(pictures: int, rng: np.random.Generator) -> list[list[int]]:
+    """One pass over the pictures in growing batches, with retraining after each.
+
+    Early filters are wrong everywhere, so a few pictures are enough to correct them. A small
+    data set is visited more than once.
+    """
+    order, rounds, start = rng.permutation(pictures), [], 0
+    for share in _ROUND_SHARES:
+        count = min(max(int(np.ceil(share * pictures)), _LEAST_A_ROUND), pictures)
+        rounds.append(order.take(range(start, start + count), mode="wrap").tolist())
+        start += count
+    return rounds
+
+
+class ExampleCache:
+    """The positives of one filter and a bounded set of its negatives, with the SVM's state.
+
+    A new negative replaces the easiest one, and support vectors stay. That makes the loop
+    approach the SVM of all windows (Felzenszwalb et al., PAMI 32(9), 2010, section 4.3).
+    """
+
+    def __init__(self, shape: tuple[int, ...], positives: int, negatives: int, cost: float) -> None:
+        size = positives + negatives
+        self.shape, self.cost = shape, cost
+        self._rows = aligned_empty(size, int(np.prod(shape)))
+        self._signs = np.where(np.arange(size) < positives, 1.0, -1.0)
+        self._costs, self._alphas = np.zeros(size), np.zeros(size)  # a free row has cost 0
+        self._pictures, self._boxes = np.full(size, -1), np.zeros((size, 4))
+        self._claims = np.where(self._signs > 0, np.inf, -np.inf)  # the lowest gives up its row
+        self._keys: list[Hashable] = [None] * size
+        self._known: set[Hashable] = set()
+        self._positives = 0
+        self._centre: Floats | None = None
+
+    @property
+    def positives(self) -> Floats:
+        """The positive windows so far, as a view."""
+        return self._rows[: self._positives].reshape(-1, *self.shape)
+
+    @property
+    def negative_count(self) -> int:
+        return int(np.count_nonzero(self._costs * self._signs < 0))
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._known
+
+    def add_positives(self, windows: Floats, weight: float, picture: int) -> None:
+        rows = slice(self._positives, self._positives + len(windows))
+        self._rows[rows] = windows.reshape(-1, self._rows.shape[1])
+        self._costs[rows], self._pictures[rows] = weight * self.cost, picture
+        self._positives = rows.stop
+
+    def add_negative(self, negative: Negative, weight: float = 1.0) -> None:
+        """Take a free row or that of an easier negative, if there is one."""
+        row = int(self._claims.argmin())
+        if self._claims[row] < negative.score:
+            self._known.discard(self._keys[row])
+            self._known.add(negative.key)
+            self._rows[row], self._keys[row] = negative.window.ravel(), negative.key
+            self._claims[row], self._alphas[row], self._costs[row] = (
+                negative.score,
+                0,
+                weight * self.cost,
+            )
+            self._pictures[row], self._boxes[row] = negative.picture, negative.box
+
+    def anchor(self) -> None:
+        """Keep the negatives so far for good. Without them, training forgets plain background."""
+        self._claims[self._costs > 0] = np.inf
+
+    def excuse(self, picture: int, boxes: Doubles) -> None:
+        """Drop the negatives that lie on these boxes."""
+        rows = np.flatnonzero((self._pictures == picture) & (self._signs < 0))
+        rows = rows[(iou(self._boxes[rows], boxes) >= NEGATIVE_IOU).any(axis=1)]
+        self._costs[rows], self._claims[rows] = 0, -np.inf
+
+    def solve(self) -> tuple[Floats, float]:
+        """Train the filter, and rank the negatives by it."""
+        weights, bias = self._fit(self._costs, self._alphas)
+        rows = np.flatnonzero(np.isfinite(self._claims))
+        if len(rows):
+            scores = (self._rows[rows[0] : rows[-1] + 1] @ weights.ravel())[rows - rows[0]] + bias
+            self._claims[rows] = np.where(self._alphas[rows] > 0, _SUPPORT + scores, scores)
+        return weights, bias
+
+    def solve_without(self, pictures: Bools) -> tuple[Floats, float]:
+        """A trial filter that has not seen some pictures, unless they hold all the positives."""
+        costs = np.where(np.append(pictures, False)[self._pictures], 0, self._costs)
+        return self._fit(
+            costs if costs[: self._positives].any() else self._costs, self._alphas.copy()
+        )
+
+    def _fit(self, costs: Doubles, alphas: Doubles) -> tuple[Floats, float]:
+        if self._centre is None:
+            kinds = (np.flatnonzero(costs * self._signs * sign > 0) for sign in (1, -1))
+            self._centre = np.mean(
+                [self._rows[rows[:: len(rows) // 100 + 1]].mean(axis=0) for rows in kinds], axis=0
+            )
+        weights, bias = fit_svm(self._rows, self._signs, costs, alphas, self._centre)
+        return weights.reshape(self.shape), bias

@@ -1,0 +1,113 @@
+"""The sliding window: peaks of every template's score over a pyramid."""
+
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from partwise.core.arrays import Doubles, Floats, Ints
+from partwise.core.boxes import apply_offsets
+from partwise.core.kernel import kernel
+from partwise.core.lanes import peek, poke
+from partwise.core.workers import spread
+from partwise.features.pyramid import Pyramid
+from partwise.search.filter_bank import FilterBank
+
+_MAX_OFFSET = 0.7  # regression may move a box by this share of its size, or double it
+_NOTHING = np.empty((0, 4), np.int64), np.empty(0), np.empty((0, 4))
+
+
+@dataclass(frozen=True)
+class Hits:
+    """Windows of one pyramid, as parallel arrays.
+
+    ``places`` has rows of (tile, template, row, column). ``boxes`` are the templates' own, and
+    ``refined`` are those after box regression; both in the pyramid's pixels, and not clipped.
+    """
+
+    places: Ints
+    scores: Doubles
+    boxes: Doubles
+    refined: Doubles
+
+    @property
+    def templates(self) -> Ints:
+        return self.places[:, 1]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+
+@kernel
+def _find_peaks(scores: Floats, floors: Doubles, last_row: int, last_column: int, out: Ints) -> int:
+    """List the flat places that reach their floor and beat their eight neighbours."""
+    planes, height, width = scores.shape
+    count = 0
+    for plane in range(planes):
+        floor = peek(floors, plane)
+        for y in range(1, min(last_row + 1, height - 1)):
+            row = (plane * height + y) * width
+            for at in range(row + 1, row + min(last_column + 1, width - 1)):
+                score = peek(scores, at)
+                if score < floor:
+                    continue
+                # Of equal neighbours the first wins, so a flat area has few peaks.
+                before, after = peek(scores, at - 1), peek(scores, at + 1)
+                for shift in range(width - 1, width + 2):
+                    before = max(before, peek(scores, at - shift))
+                    after = max(after, peek(scores, at + shift))
+                if score > before and score >= after:
+                    poke(out, count, at)
+                    count += 1
+    return count
+
+
+def _scan_tile(
+    pyramid: Pyramid, bank: FilterBank, floors: Doubles, index: int
+) -> tuple[Ints, NDArray[Any], Doubles]:
+    """The places, scores and regression offsets of one tile's peaks."""
+    tile, grid = pyramid.tiles[index], pyramid.grid(index)
+    scores = bank.scores(tile, grid)
+    found = np.empty(scores.size // 2 + 1, np.int64)
+    found = found[: _find_peaks(scores, floors, *tile.owned, found)]
+    if not len(found):
+        return _NOTHING
+    places = np.array([np.full(len(found), index), *np.unravel_index(found, scores.shape)]).T
+    return places, scores.ravel()[found], bank.offsets(grid, found)
+
+
+def scan(pyramid: Pyramid, bank: FilterBank, floors: Doubles | float, jobs: int | None = 1) -> Hits:
+    """Find the local maxima of each template's score that reach its floor, best first."""
+    lowest = np.full(len(bank.templates), floors, np.float64)
+    tiles = spread(partial(_scan_tile, pyramid, bank, lowest), range(len(pyramid.tiles)), jobs)
+    places, scores, offsets = (
+        np.concatenate(column) for column in zip(_NOTHING, *tiles, strict=True)
+    )
+    boxes = window_boxes(pyramid, bank, places)
+    refined = apply_offsets(boxes, np.clip(offsets, -_MAX_OFFSET, _MAX_OFFSET))
+    return Hits(places, scores, boxes, refined)[np.argsort(-scores, kind="stable")]
+
+
+def window_boxes(pyramid: Pyramid, bank: FilterBank, places: Ints) -> Doubles:
+    """The object's box for each row of (tile, template, row, column)."""
+    origins = np.array([(tile.left, tile.top, tile.scale) for tile in pyramid.tiles]).reshape(-1, 3)
+    origins = origins[places[:, 0]]
+    cells = origins[:, :2] + places[:, :1:-1] + pyramid.space.trim / 2
+    return (bank.boxes[places[:, 1]] + np.tile(cells, 2)) * (pyramid.space.cell / origins[:, 2:])
+
+
+def window_features(pyramid: Pyramid, bank: FilterBank, places: Ints) -> list[Floats]:
+    """The features under each window. Every tile is computed at most once."""
+    windows: dict[int, Floats] = {}
+    for tile in np.unique(places[:, 0]).tolist():
+        grid = pyramid.grid(tile)
+        for index in np.flatnonzero(places[:, 0] == tile).tolist():
+            _, template, row, column = places[index].tolist()
+            rows, columns = bank.templates[template].shape
+            windows[index] = grid[row : row + rows, column : column + columns].copy()
+    return [windows[index] for index in range(len(places))]

@@ -1,0 +1,125 @@
+"""Greedy non-maximum suppression, for upright and turned boxes."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from partwise.core.arrays import Doubles, Ints
+from partwise.core.boxes import as_boxes, centres, sizes
+from partwise.core.errors import require
+from partwise.core.kernel import kernel, step
+from partwise.core.lanes import peek, poke
+
+_CHORDS = 16
+_FIELDS = 6  # of a row: centre x and y, half width and half height, angle in radians, group
+
+
+@step
+def _shared_area(rows: Doubles, a: int, b: int) -> float:
+    """Exact for equal angles. Otherwise box b is cut into chords, each clipped exactly to a."""
+    dx, dy = peek(rows, b) - peek(rows, a), peek(rows, b + 1) - peek(rows, a + 1)
+    a_x, a_y, b_x, b_y = peek(rows, a + 2), peek(rows, a + 3), peek(rows, b + 2), peek(rows, b + 3)
+    if max(abs(dx), abs(dy)) > a_x + a_y + b_x + b_y:
+        return 0.0
+    angle, turn = peek(rows, a + 4), peek(rows, b + 4) - peek(rows, a + 4)
+    if angle:
+        dx, dy = (
+            dx * math.cos(angle) - dy * math.sin(angle),
+            dx * math.sin(angle) + dy * math.cos(angle),
+        )
+    if not turn:
+        across = min(a_x, dx + b_x) - max(-a_x, dx - b_x)
+        return max(across, 0.0) * max(min(a_y, dy + b_y) - max(-a_y, dy - b_y), 0.0)
+    cosine, sine = math.cos(turn), math.sin(turn)
+    length = 0.0
+    for chord in range(_CHORDS):
+        along = b_y * ((2 * chord + 1) / _CHORDS - 1)
+        middle_x, middle_y = -(dx + along * sine) / cosine, (dy + along * cosine) / sine
+        reach_x, reach_y = a_x / abs(cosine), a_y / abs(sine)
+        start = max(-b_x, max(middle_x - reach_x, middle_y - reach_y))
+        length += max(min(b_x, min(middle_x + reach_x, middle_y + reach_y)) - start, 0.0)
+    return length * 2 * b_y / _CHORDS
+
+
+@kernel
+def _assign(
+    rows: Doubles, max_iou: float, max_cover: float, kept: Ints, winners: Ints, overlaps: Doubles
+) -> None:
+    count = 0
+    for index in range(len(rows)):
+        b = index * _FIELDS
+        area = 4 * peek(rows, b + 2) * peek(rows, b + 3)
+        winner, overlap = -1, 1.0
+        for k in range(count):
+            a = peek(kept, k) * _FIELDS
+            if peek(rows, a + 5) != peek(rows, b + 5):
+                continue
+            shared, other = _shared_area(rows, a, b), 4 * peek(rows, a + 2) * peek(rows, a + 3)
+            if shared > max_iou * (area + other - shared) or shared > max_cover * min(area, other):
+                winner, overlap = peek(kept, k), shared / (area + other - shared)
+                break
+        if winner < 0 and count < len(kept):
+            winner = index
+            poke(kept, count, index)
+            count += 1
+        poke(winners, index, winner)
+        poke(overlaps, index, overlap)
+
+
+def assign_to_winners(
+    boxes: Doubles,
+    max_iou: float,
+    max_cover: float,
+    limit: int,
+    groups: ArrayLike = 0,
+    angles: ArrayLike = 0.0,
+) -> tuple[Ints, Doubles]:
+    """For boxes sorted best first: the box that suppresses each, and their IoU.
+
+    A box that stays names itself. Once ``limit`` boxes stay, further ones get -1.
+    """
+    rows = np.empty((len(boxes), _FIELDS))
+    rows[:, :2], rows[:, 2:4] = centres(boxes), sizes(boxes) / 2
+    rows[:, 4], rows[:, 5] = np.radians(angles), groups
+    winners, overlaps = np.empty(len(boxes), np.int64), np.empty(len(boxes))
+    kept = np.empty(min(limit, len(boxes)), np.int64)
+    # A cover of 1 turns that rule off, whatever the rounding.
+    _assign(rows, float(max_iou), float(max_cover if max_cover < 1 else 2), kept, winners, overlaps)
+    return winners, overlaps
+
+
+def suppress(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    *,
+    iou: float = 0.5,
+    cover: float = 1.0,
+    labels: ArrayLike | None = None,
+    angles: ArrayLike | None = None,
+) -> Ints:
+    """Return the indices of the boxes that stay, best first.
+
+    A box goes if a better box of its label, which stayed, has ``|A & B| / |A | B| > iou`` or
+    ``|A & B| / min(|A|, |B|) > cover``. ``angles`` turn the boxes about their centres.
+
+    References
+    ----------
+    Felzenszwalb, Girshick, McAllester and Ramanan, PAMI 32(9), 2010, section 7.2.
+
+    Examples
+    --------
+    >>> suppress([[0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 30, 10]], [0.8, 0.9, 0.1])
+    array([1, 2])
+    """
+    boxes, scores = as_boxes(boxes), np.asarray(scores, np.float64)
+    count = len(boxes)
+    groups = np.zeros(count) if labels is None else np.unique(labels, return_inverse=True)[1]
+    turns = np.zeros(count) if angles is None else np.asarray(angles, np.float64)
+    require(
+        scores.shape == groups.shape == turns.shape == (count,),
+        f"There are {count} boxes; scores, labels and angles need one entry for each.",
+    )
+    order = np.argsort(-scores, kind="stable")
+    winners, _ = assign_to_winners(boxes[order], iou, cover, count, groups[order], turns[order])
+    return order[winners == np.arange(count)]

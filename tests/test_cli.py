@@ -1,0 +1,185 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from scenes import finds_exactly, scenes, write_coco
+
+import partwise as pw
+from partwise.cli.demo import portraits
+from partwise.cli.main import main
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch, model, two_flags):
+    """Run the command in a folder that holds a model and photos/a.png."""
+    monkeypatch.chdir(tmp_path)
+    model.save("flag.pw")
+    (tmp_path / "photos").mkdir()
+    Image.fromarray(two_flags.image).save("photos/a.png")
+
+    def run(line, *more):
+        capsys.readouterr()
+        status = main([*line.split(), *map(str, more)])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_train_detect_evaluate_and_pycocotools_agrees(run, tmp_path):
+    labels = ("flag", "cross")
+    write_coco(tmp_path, scenes(12, labels=labels), "train.json")
+    write_coco(tmp_path, scenes(6, 1, labels), "test.json")
+    status, out, err = run("train train.json -o Übung/猫.pw --validate")
+    assert status == 0
+    assert "--method hog" in err
+    assert "Cross-validated on 12 pictures" in out
+    assert run("detect Übung/猫.pw test.json --threshold 0 -o found.json")[0] == 0
+    figures = json.loads(run("evaluate Übung/猫.pw test.json --json")[1])
+    truth = COCO("test.json")
+    judge = COCOeval(truth, truth.loadRes("found.json"), "bbox")
+    judge.evaluate(), judge.accumulate(), judge.summarize()
+    assert [figures["ap"], figures["ap50"]] == pytest.approx(judge.stats[:2], abs=2e-3)
+    assert figures["ap50"] > 0.9
+    assert run("detect Übung/猫.pw test.json")[2].endswith("Found 6 cross, 6 flag in 6 pictures.\n")
+
+
+def test_rows_and_drawings(run, tmp_path, two_flags):
+    (tmp_path / "photos/deep").mkdir()
+    for name in ("a.bmp", "deep/a.png"):
+        Image.fromarray(two_flags.image).save(tmp_path / "photos" / name)
+    (tmp_path / "photos/Thumbs.db").touch()
+    for _ in range(2):  # the second run does not search the first one's drawings
+        status, out, _ = run("detect flag.pw photos --draw photos/out --heat-map photos/out")
+        rows = json.loads(out)
+        assert (status, len(rows)) == (0, 6)
+    assert list(rows[0]) == ["file_name", "label", "score", "bbox"]
+    assert min(row["bbox"] for row in rows) == pytest.approx([20, 30, 44, 56], abs=4)
+    drawn = {
+        str(path.relative_to(tmp_path / "photos/out"))
+        for path in tmp_path.glob("photos/out/**/*.png")
+    }
+    assert drawn == {
+        "a.png",
+        "a-2.png",
+        "deep/a.png",
+        "a-heat.png",
+        "a-heat-2.png",
+        "deep/a-heat.png",
+    }
+    changed = (np.array(Image.open("photos/out/a.png")) != two_flags.image).any(axis=2)
+    assert changed[60, 15:25].any()
+    assert not changed[145:].any()
+
+
+def test_negative_angles(run):
+    rows = json.loads(run("detect flag.pw photos --angles -20 20 --draw out")[1])
+    assert [abs(row["angle"]) < 6 for row in rows] == [True, True]
+
+
+def test_bad_pictures_in_a_batch_are_named_and_the_rest_is_saved(run, tmp_path):
+    (tmp_path / "photos/cut.png").write_bytes((tmp_path / "photos/a.png").read_bytes()[:900])
+    status, _, err = run("detect flag.pw photos gone.jpg -o found.json --draw out")
+    assert status == 1
+    assert "cut.png: cannot be read" in err
+    assert "gone.jpg: no such picture" in err
+    assert run("detect flag.pw gone.jpg -o found.json")[0] == 1
+    assert len(json.loads((tmp_path / "found.json").read_text())) == 2
+
+
+def test_training_goes_on_without_bad_pictures(run, tmp_path, training_set, two_flags):
+    write_coco(tmp_path, training_set)
+    (tmp_path / "images/labels-0.png").unlink()
+    (tmp_path / "images/labels-1.png").write_bytes(
+        (tmp_path / "images/labels-1.png").read_bytes()[:900]
+    )
+    status, _, err = run("train labels.json -o new.pw")
+    assert status == 1
+    assert [err.count(f"labels-{k}.png") for k in range(3)] == [1, 1, 0]
+    assert finds_exactly(pw.load("new.pw").detect(two_flags.image), two_flags.boxes)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("detect gone.pw photos", "no such model"),
+        ("detect photos/a.png photos", "not a partwise model"),
+        ("detect flag.pw photos --draw photos", "could replace the pictures"),
+        ("detect flag.pw photos --draw flag.pw", "a folder is needed"),
+        ("detect flag.pw photos -o flag.pw", "would replace an input"),
+        ("detect flag.pw photos -o photos/a.png", "would replace an input"),
+        ("detect flag.pw photos -o flag.pw/x.json", "cannot be written"),
+        ("detect flag.pw photos --threshold 50", "0..1"),
+        ("detect flag.pw photos --threshold high", "--threshold"),
+        ("train photos -o new.pw", "--negatives"),
+        ("train photos -o new.pw --method magic", "no method 'magic'"),
+        ("train photos", "--output"),
+        ("train gone.json -o new.pw", "no such file"),
+        ("evaluate flag.pw photos", "The model finds flag"),
+        ("explain flag.pw -o figure.doc", "png"),
+    ],
+)
+def test_bad_input_gets_one_line_and_changes_nothing(run, tmp_path, line, message):
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    before = files()
+    status, out, err = run(line)
+    assert (status, out, err.count("error: ")) == (2, "", 1)
+    assert message in err.splitlines()[-1]
+    assert files() == before
+
+
+def test_a_folder_with_splits_trains_and_tests_on_different_ones(run, tmp_path):
+    write_coco(tmp_path / "set", scenes(8), "train.json")
+    write_coco(tmp_path / "set", scenes(3, 1), "test.json")
+    assert "Read 8 pictures" in run("train set -o new.pw")[2]
+    assert "Scored on 3 pictures" in run("evaluate new.pw set")[1]
+
+
+def test_labels_stay_text(run, tmp_path, training_set):
+    label = "../[/b]$a^$<b>"
+    write_coco(tmp_path, [replace(sample, labels=label) for sample in training_set])
+    assert run("train labels.json -o new.pw")[0] == 0
+    assert label in run("evaluate new.pw labels.json")[1]
+    assert json.loads(run("detect new.pw photos --draw out")[1])[0]["label"] == label
+    assert (
+        run("explain new.pw -o filters.png")[0]
+        == run("explain new.pw photos/a.png -o seen.png")[0]
+        == 0
+    )
+    assert all(
+        np.array(Image.open(name).convert("L")).std() > 20 for name in ("filters.png", "seen.png")
+    )
+
+
+def test_demo_finds_both_faces(run, tmp_path):
+    status, _, err = run("demo")
+    assert (status, "Found 2 faces" in err) == (0, True)
+    found = pw.load("partwise-demo/face.pw").detect(portraits(), min_size=60)
+    assert finds_exactly(found, [[175, 70, 275, 170], [670, 120, 870, 320]], 0.5)
+    assert Image.open("partwise-demo/found.jpg").size == (1024, 512)
+
+
+def test_detect_loads_no_slow_library(run):
+    code = "import sys; from partwise.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
+    line = [
+        sys.executable,
+        "-c",
+        code,
+        "detect",
+        "flag.pw",
+        "photos",
+        "-o",
+        "found.json",
+        "--draw",
+        "out",
+    ]
+    modules = set(subprocess.run(line, capture_output=True, text=True, check=True).stdout.split())
+    assert "numba" in modules
+    assert not modules & {"sklearn", "skimage", "matplotlib", "pycocotools", "cv2"}
