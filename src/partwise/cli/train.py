@@ -29,7 +29,7 @@ def train(
     ] = True,
     features: Annotated[
         str | None,
-        Option(metavar="NAME", help="For hog: colour-hog (default), hog31 or dalal-triggs."),
+        Option(metavar="NAME", help="For hog: colour-hog, hog31 or dalal-triggs."),
     ] = None,
     published: Annotated[
         bool, Option("--published", help="Follow the method's paper, without our departures.")

@@ -179,11 +179,16 @@ def cross_validate(
 
 
 def deal_folds(samples: Sequence[Sample], folds: int) -> list[int]:
-    """Cut the pictures of each set of classes into ``folds`` runs, so every fold has its share."""
+    """Cut the pictures of each set of classes into ``folds`` runs, so every fold has its share.
+
+    Backgrounds are dealt in turn, since they often come in groups of one kind.
+    """
     kinds: dict[frozenset[str], list[int]] = {}
     for index, sample in enumerate(samples):
         kinds.setdefault(frozenset(sample.labels[~sample.ignore].tolist()), []).append(index)
     assigned, dealt = [0] * len(samples), 0
+    for rank, index in enumerate(kinds.pop(frozenset(), [])):
+        assigned[index] = rank % folds
     for members in kinds.values():
         runs = min(folds, len(members))
         for rank, index in enumerate(members):

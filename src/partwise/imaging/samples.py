@@ -1,10 +1,11 @@
 """Checking labelled pictures against their files."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Sequence
 
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import PictureError, require, skip_picture
-from partwise.imaging.decode import read_header
+from partwise.imaging.decode import as_image, read_header
 
 
 def readable(dataset: Iterable[Sample]) -> Dataset:
@@ -21,3 +22,13 @@ def readable(dataset: Iterable[Sample]) -> Dataset:
             skip_picture(error)
     require(samples, "The data set holds no picture that can be read.")
     return Dataset(samples)
+
+
+def mostly_in_colour(samples: Sequence[Sample]) -> bool:
+    """Whether at least three in four of a few evenly spread pictures are in colour."""
+    verdicts = []
+    for sample in samples[:: len(samples) // 8 + 1]:
+        with contextlib.suppress(PictureError):  # whatever uses the picture reports it
+            planes = as_image(sample.image)[:, ::4, ::4]
+            verdicts.append((planes.max(axis=0) - planes.min(axis=0)).max() > 0.02 * planes.max())
+    return sum(verdicts) >= 0.75 * len(verdicts)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from partwise.core.arrays import Floats
+from partwise.core.arrays import Doubles, Floats
 from partwise.core.boxes import sizes
 from partwise.core.dataset import Dataset, ImageLike, Sample
 from partwise.core.detections import Detections
@@ -33,7 +33,7 @@ from partwise.features.dense import (
 )
 from partwise.imaging.decode import as_image
 from partwise.imaging.resample import Octaves
-from partwise.imaging.samples import readable
+from partwise.imaging.samples import mostly_in_colour, readable
 from partwise.search.filter_bank import MAX_WINDOW_SIDE, FilterBank
 
 _SCALE_STEP = 2 ** (1 / 8)
@@ -49,7 +49,8 @@ class HOGDetector(Detector):
 
     Parameters
     ----------
-    features : "colour-hog", "hog31", "dalal-triggs", or a `DenseExtractor`
+    features : "colour-hog", "hog31", "dalal-triggs", or a `DenseExtractor`. Default:
+        "colour-hog" if the pictures are in colour, and "hog31" otherwise.
     mirror : whether mirror images belong to the class. Turn it off for handed objects.
     sides : learn a left-facing and a right-facing filter, not one symmetric filter.
     components : the number of shapes in each class. Default: from the boxes.
@@ -74,7 +75,7 @@ class HOGDetector(Detector):
 
     method: ClassVar[str] = "hog"
 
-    features: str | DenseExtractor = "colour-hog"
+    features: str | DenseExtractor | None = None
     mirror: bool = True
     sides: bool = True
     components: int | None = None
@@ -89,7 +90,8 @@ class HOGDetector(Detector):
     def published(cls, **settings: Any) -> Self:
         """Dalal and Triggs's features in one symmetric window, without jitter or regression."""
         recipe: dict[str, Any] = {"features": "dalal-triggs", "cell_size": 8, "components": 1}
-        return cls(**recipe | dict.fromkeys(("sides", "jitter", "refine"), False) | settings)
+        recipe |= {"sides": False, "jitter": False, "refine": False}
+        return cls(**recipe | settings)
 
     @classmethod
     def from_opencv(
@@ -106,10 +108,9 @@ class HOGDetector(Detector):
         ``window`` is its ``winSize`` and ``gamma`` its ``gammaCorrection``. A detection's score
         is the sigmoid of OpenCV's weight, so the threshold of 0.5 is its ``hitThreshold`` of 0.
         """
-        model = cls(
-            features=DalalTriggsHOG(cell_size=cell_size, gamma=gamma, opencv=True), window=window
-        )
-        model.space_ = model._choose_space([])
+        features = DalalTriggsHOG(cell_size=cell_size, gamma=gamma, opencv=True)
+        model = cls(features=features, window=window)
+        model.space_ = model._make_space(features, [])
         model.templates_ = [template_from_opencv(vector, window, model.space_)]
         model.classes_, model.rules_, model.threshold_ = [label], [ClassRule()], 0.5
         return model
@@ -125,7 +126,8 @@ class HOGDetector(Detector):
             isinstance(self.seed, int) and self.seed >= 0,
             f"seed is {self.seed}, but it must be 0 or more.",
         )
-        samples, cropped = stage_crops(readable(dataset), np.random.default_rng(self.seed))
+        given = readable(dataset)
+        samples, cropped = stage_crops(given, np.random.default_rng(self.seed))
         samples = [without_specks(sample) for sample in samples]
         extents = {
             name: np.concatenate(
@@ -137,7 +139,8 @@ class HOGDetector(Detector):
             extents,
             "The data set has no usable object to learn from. Label some, with boxes in pixels.",
         )
-        space = self._choose_space(list(extents.values()))
+        features = self.features or _choose_features(given, bool(cropped))
+        space = self._make_space(features, list(extents.values()))
         plans = {
             # A crop has no real surroundings to learn from.
             name: plan_templates(
@@ -161,8 +164,7 @@ class HOGDetector(Detector):
         self.classes_, self.space_ = list(plans), space
         return self
 
-    def _choose_space(self, extents: list[Any]) -> FeatureSpace:
-        features = self.features
+    def _make_space(self, features: str | DenseExtractor, extents: list[Doubles]) -> FeatureSpace:
         if isinstance(features, str):
             features = make_extractor(
                 features, cell_size=self.cell_size or choose_cell_size(extents)
@@ -220,3 +222,11 @@ class HOGDetector(Detector):
         )
         model.templates_ = unpack_templates(file, len(model.classes_), model.space_.depth)
         return model
+
+
+def _choose_features(samples: Dataset, cropped: bool) -> str:
+    """Colour, unless it would only tell which folder a picture came from."""
+    groups = [[sample for sample in samples if len(sample.boxes)]]
+    if cropped:
+        groups.append([sample for sample in samples if not len(sample.boxes)])
+    return "colour-hog" if all(map(mostly_in_colour, groups)) else "hog31"

@@ -12,9 +12,9 @@ from partwise.core.errors import warn
 from partwise.features.dense import FeatureSpace
 from partwise.search.filter_bank import Template
 
-_MIN_AREA, _MAX_AREA = 25, 80  # of an object, in cells
+_MIN_AREA, _MAX_AREA = 36, 80  # of an object, in cells
 _MAX_SIDE = 40
-_PIXELS_A_CELL = 5  # of a small object, before any enlarging
+_PIXELS_A_CELL = 4  # of a small object, before any enlarging
 _OVERHANG = 0.35  # of the object, beyond the picture's border
 _OBJECTS_A_COMPONENT = 25
 _MISFIT = 0.7  # in log aspect: boxes of one area then have an IoU near 0.5

@@ -20,6 +20,7 @@ from partwise.detect.hog.recipe import Recipe
 from partwise.detect.scoring import ClassRule, merge_windows, rule_from_boxes
 from partwise.evaluate.detection import deal_folds
 from partwise.features.dense import FeatureSpace
+from partwise.imaging.decode import read_header
 from partwise.learn.regression import fit_ridge
 from partwise.search.filter_bank import FilterBank, Template
 from partwise.search.mining import ExampleCache, Negative, plan_rounds
@@ -34,6 +35,8 @@ _POSITIVE_WEIGHT = 0.6
 _SCALE_STEP = 2 ** (1 / 5)
 _SCAN_FLOOR = -1.1
 _FOLDS = 3
+_MAX_ROUNDS = 8
+_SETTLED = 0.15  # the share of a round's fresh negatives that may still be false alarms
 
 
 class Trained(NamedTuple):
@@ -71,6 +74,7 @@ class Trainer:
         for name, templates in plans.items():
             self._add_class(name, templates)
         self.scenes = Scenes(samples, self._bank())
+        self.areas = np.array([math.prod(read_header(own.image).size) for own in samples])
         self.pictures: list[int] = []  # those that could be read
 
     def run(self) -> Trained:
@@ -78,27 +82,27 @@ class Trainer:
         self._retrain()
         rounds = plan_rounds(len(self.pictures), self.rng)
         for number, batch in enumerate(rounds, 1):
-            title = f"Mining, round {number} of {len(rounds) + 1}"
-            self._mine([self.pictures[index] for index in batch], [self._bank()], title)
+            pictures = [self.pictures[index] for index in batch]
+            _, alarms = self._mine(pictures, [self._bank()], f"Mining, round {number}")
             self._retrain()
+        while alarms > _SETTLED and number < _MAX_ROUNDS - 1:
+            number += 1
+            _, alarms = self._mine(self.pictures, [self._bank()], f"Mining, round {number}")
+            self._retrain()
+        reason = "the limit" if alarms > _SETTLED else "false alarms had become rare"
         if self.recipe.refine:
             list(spread(self._fit_regression, self.components, self.jobs, "Fitting boxes"))
         # The last round scans each picture with filters that have not seen it.
         banks = [self._bank_without(self.folds == fold) for fold in range(_FOLDS)]
-        trials, fresh = self._mine(self.pictures, banks, "Mining and calibrating")
+        trials, _ = self._mine(self.pictures, banks, "Mining and calibrating")
         self.rules, best_f1s = map(list, zip(*map(calibrate, self.rules, trials), strict=True))
         suspects = self._excuse_suspects(trials)
         self._retrain()
-        reason = (
-            f"the limit; the last one added {fresh}" if fresh else "no new hard negatives were left"
-        )
         held = sum(component.cache.negative_count for component in self.components)
-        log.info(
-            f"Mining stopped after {len(rounds) + 1} rounds ({reason}), with {held} negatives."
-        )
+        log.info(f"Mining stopped after {number + 1} rounds ({reason}), with {held} negatives.")
         return Trained(self._bank().templates, self.rules, choose_threshold(best_f1s), suspects)
 
-    def _budget(self, windows: int, among: int = 1) -> int:
+    def _budget(self, windows: int, among: float = 1) -> int:
         return math.ceil(windows * self.share / among)
 
     def _add_class(self, name: str, templates: list[Template]) -> None:
@@ -155,7 +159,7 @@ class Trainer:
                 # However many positives there are, together they weigh what the cache can balance.
                 weight = _POSITIVE_WEIGHT * self._budget(_POSITIVES) / len(component.pictures)
                 component.cache.add_positives(windows, min(weight, 4), picture)
-                for negative in negatives[: self._budget(_RANDOM) - component.cache.negative_count]:
+                for negative in negatives:
                     component.cache.add_negative(negative)
         for component in self.components:
             require(
@@ -182,13 +186,11 @@ class Trainer:
             )
             cut_off(windows, component.placements.cuts[here], template.box, self.space.padding)
             positives.append(windows)
-        pyramid, quota = (
-            self.scenes.pyramid(picture, octaves),
-            self._budget(_RANDOM, len(self.samples)),
-        )
-        hits = random_hits(
-            pyramid, bank, 2 * quota, np.random.default_rng([self.recipe.seed, picture])
-        )
+        pyramid = self.scenes.pyramid(picture, octaves)
+        rng = np.random.default_rng([self.recipe.seed, picture])
+        due = (self.areas[picture] / self.areas.sum() + 1 / len(self.samples)) / 2
+        quota = int(self._budget(_RANDOM) * due + rng.random())
+        hits = random_hits(pyramid, bank, 2 * quota, rng)
         harvest = Harvest(picture, self.samples[picture], pyramid, bank, hits, self.recipe)
         return positives, [harvest.negatives(*pair, quota) for pair in enumerate(self.components)]
 
@@ -208,9 +210,9 @@ class Trainer:
 
     def _mine(
         self, pictures: list[int], banks: list[FilterBank], title: str
-    ) -> tuple[list[list[Trial]], int]:
-        """Add hard negatives and count them. With a bank for each fold, also run the trials."""
-        look = partial(self._look, banks, max(self._budget(_FRESH, len(pictures)), 2))
+    ) -> tuple[list[list[Trial]], float]:
+        """Add hard negatives. Returns trials, given a bank for each fold, and the rate of alarms."""
+        look = partial(self._look, banks, int(self.areas[pictures].sum()))
         # The caches stay as they are until all pictures are scanned, so threads cannot matter.
         harvested: list[list[Negative]] = [[] for _ in self.components]
         trials = []
@@ -231,9 +233,11 @@ class Trainer:
         for component, negatives in zip(self.components, harvested, strict=True):
             for negative in negatives:
                 component.cache.add_negative(negative)
-        return [list(own) for own in zip(*trials, strict=True)], sum(map(len, harvested))
+        alarms = max(sum(negative.score > 0 for negative in own) for own in harvested)
+        return [list(own) for own in zip(*trials, strict=True)], alarms / self._budget(_FRESH)
 
-    def _look(self, banks: list[FilterBank], quota: int, picture: int) -> _Finds:
+    def _look(self, banks: list[FilterBank], batch_area: int, picture: int) -> _Finds:
+        quota = self._budget(_FRESH, batch_area / self.areas[picture]) + 1
         bank, pyramid = banks[self.folds[picture] % len(banks)], self.scenes.pyramid(picture)
         sample, hits = self.samples[picture], scan(pyramid, bank, _SCAN_FLOOR)
         harvest = Harvest(picture, sample, pyramid, bank, hits, self.recipe)
