@@ -1,5 +1,3 @@
-import sys
+from partwise.cli.main import run
 
-from partwise.cli.main import main
-
-sys.exit(main())
+run()

@@ -1,5 +1,6 @@
 """The ``partwise`` command. Each command imports what it needs when it runs, to start quickly."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -64,3 +65,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         else:
             return status or int(outcome.skipped_pictures)
     return 2
+
+
+def run() -> None:
+    """The process's entry point."""
+    # Numba's import makes very many lasting objects. Sweeping them again and again, and once
+    # more at exit, would take as long as all the rest of a short run.
+    gc.set_threshold(1_000_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)

@@ -1,5 +1,6 @@
 """Names for the few array types that kernels see, and their allocation."""
 
+import ctypes
 import math
 
 import numpy as np
@@ -12,11 +13,16 @@ Bools = NDArray[np.bool_]
 
 _CACHE_LINE = 64
 
+# glibc hands blocks back to the system above a size that grows to the largest block freed so far
+# (up to 32 MB). Freeing one now, untouched, spares each pyramid level fresh page faults.
+np.empty(31 << 20, np.uint8)
+
 
 def aligned_empty(*shape: int) -> Floats:
     """Allocate on a cache line: a lane load that straddles two lines costs twice as much."""
     spare = np.empty(math.prod(shape) * 4 + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, np.float32, spare, -spare.ctypes.data % _CACHE_LINE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(spare))  # quicker than spare.ctypes
+    return np.ndarray(shape, np.float32, spare, -address % _CACHE_LINE)
 
 
 def aligned_zeros(*shape: int) -> Floats:

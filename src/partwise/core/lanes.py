@@ -1,8 +1,9 @@
-"""Eight float32 lanes as one value inside kernels.
+"""Eight or sixteen float32 lanes as one value inside kernels.
 
-Lanes take ``+ - * /`` and ``< >`` with other lanes or with numbers. Everything is portable LLVM
-vector IR, which becomes one AVX register or two NEON registers. Arrays must be C-contiguous and
-are addressed by flat index, whatever their shape.
+Lanes take ``+ - * /`` and ``< >`` with lanes of their own width or with numbers. Everything is
+portable LLVM vector IR, which is split into as many registers as the processor needs: so sixteen
+lanes suit loops that hold few values, and eight suit those that hold many. Arrays must be
+C-contiguous and are addressed by flat index, whatever their shape.
 """
 
 import operator
@@ -15,54 +16,68 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES = 8
+LANES, WIDE = 8, 16
 Lanes = Any  # for annotations: the type exists only in compiled code
 
 _INT = ir.IntType(32)
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_HALF = ir.VectorType(ir.FloatType(), LANES // 2)
+_HALF = LANES // 2
 
 
-class _LanesType(types.Type):
-    pass
+class _Vector(types.Type):
+    element: Any
+
+    def __init__(self, count: int) -> None:
+        super().__init__(f"{type(self).__name__}{count}")
+        self.count, self.ir = count, ir.VectorType(self.element, count)
 
 
-class _MaskType(types.Type):
-    pass
+class _Lanes(_Vector):
+    element = ir.FloatType()
 
 
-_lanes, _mask = _LanesType("lanes"), _MaskType("lane_mask")
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
-register_model(_MaskType)(
-    lambda manager, kind: models.PrimitiveModel(manager, kind, ir.VectorType(ir.IntType(1), LANES))
-)
+class _Mask(_Vector):
+    element = ir.IntType(1)
+
+
+for _kind in (_Lanes, _Mask):
+    register_model(_kind)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.ir))
+_lanes = _Lanes(LANES)
+
+
+def _common(*kinds: Any) -> _Lanes | None:
+    """The lanes that these operands combine to, if they do."""
+    counts = {kind.count for kind in kinds if isinstance(kind, _Vector)}
+    known = all(isinstance(kind, _Vector | types.Number) for kind in kinds)
+    return _Lanes(counts.pop()) if known and len(counts) == 1 else None
 
 
 def _shuffle(builder: Any, left: Any, right: Any, order: Sequence[int]) -> Any:
     return builder.shuffle_vector(left, right, ir.VectorType(_INT, len(order))(list(order)))
 
 
-def _widen(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    """Copy a number into every lane, and leave lanes and masks as they are."""
-    if kind in (_lanes, _mask):
-        return value
-    number = context.cast(builder, value, kind, types.float32)
-    first = builder.insert_element(_VECTOR(None), number, _INT(0))
-    return _shuffle(builder, first, first, [0] * LANES)
-
-
 def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Generate an operation whose numbers are first copied into every lane."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pairs = zip(values, signature.args, strict=True)
-        return emit(builder, *(_widen(context, builder, *pair) for pair in pairs))
+        def widen(value: Any, kind: Any) -> Any:
+            if isinstance(kind, _Vector):
+                return value
+            lanes = _Lanes(signature.return_type.count)
+            number = context.cast(builder, value, kind, types.float32)
+            first = builder.insert_element(lanes.ir(None), number, _INT(0))
+            return _shuffle(builder, first, first, [0] * lanes.count)
+
+        return emit(builder, *map(widen, values, signature.args))
 
     return generate
 
 
 def _call(builder: Any, name: str, value: Any) -> Any:
-    kind = ir.FunctionType(_VECTOR, [_VECTOR])
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
-    return builder.call(function, [value])
+    kind, full_name = (
+        ir.FunctionType(value.type, [value.type]),
+        f"llvm.{name}.v{value.type.count}f32",
+    )
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), [value])
 
 
 def _pointer(context: Any, builder: Any, kind: Any, count: int, array: Any, index: Any) -> Any:
@@ -87,11 +102,11 @@ def _is_flat(array: Any, *dtypes: Any) -> bool:
 
 def _overload(operation: Any, result: Any, emit: Callable[..., Any]) -> None:
     def typer(left: Any, right: Any) -> Any:
-        known = all(side == _lanes or isinstance(side, types.Number) for side in (left, right))
-        return result if known and _lanes in (left, right) else None
+        lanes = _common(left, right)
+        return lanes and result(lanes.count)
 
     type_callable(operation)(lambda context: typer)
-    for sides in ((_lanes, _lanes), (_lanes, types.Number), (types.Number, _lanes)):
+    for sides in ((_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes)):
         lower_builtin(operation, *sides)(_lanewise(emit))
 
 
@@ -106,14 +121,14 @@ for _name, _operations in {
     "fdiv": (operator.truediv, operator.itruediv),
 }.items():
     for _operation in _operations:
-        _overload(_operation, _lanes, _arithmetic(_name))
-_overload(operator.lt, _mask, lambda builder, left, right: builder.fcmp_ordered("<", left, right))
-_overload(operator.gt, _mask, lambda builder, left, right: builder.fcmp_ordered(">", left, right))
+        _overload(_operation, _Lanes, _arithmetic(_name))
+_overload(operator.lt, _Mask, lambda builder, left, right: builder.fcmp_ordered("<", left, right))
+_overload(operator.gt, _Mask, lambda builder, left, right: builder.fcmp_ordered(">", left, right))
 
 
 def _unary(name: str) -> Any:
     def typer(_: Any, value: Any) -> Any:
-        return _lanes(value), _lanewise(lambda builder, lanes: _call(builder, name, lanes))
+        return value(value), _lanewise(lambda builder, lanes: _call(builder, name, lanes))
 
     return intrinsic(typer)
 
@@ -123,7 +138,8 @@ def _extreme(comparison: str) -> Any:
         return builder.select(builder.fcmp_ordered(comparison, left, right), left, right)
 
     def typer(_: Any, left: Any, right: Any) -> Any:
-        return _lanes(left, right), _lanewise(emit)
+        lanes = _common(left, right)
+        return lanes and (lanes(left, right), _lanewise(emit))
 
     return intrinsic(typer)
 
@@ -134,20 +150,24 @@ minimum, maximum = _extreme("<"), _extreme(">")
 
 @intrinsic
 def splat(_: Any, number: Any) -> Any:
-    """The number in every lane."""
+    """The number in each of eight lanes."""
     return _lanes(number), _lanewise(lambda builder, lanes: lanes)
 
 
 @intrinsic
 def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
-    return _lanes(_mask, chosen, other), _lanewise(lambda builder, *values: builder.select(*values))
+    lanes = _common(mask, chosen, other)
+    return lanes and (
+        lanes(mask, chosen, other),
+        _lanewise(lambda builder, *values: builder.select(*values)),
+    )
 
 
 @intrinsic
 def lower_half(_: Any) -> Any:
-    """The mask of the first four lanes."""
-    mask = ir.VectorType(ir.IntType(1), LANES)([int(lane < _HALF.count) for lane in range(LANES)])
-    return _mask(), _lanewise(lambda builder: mask)
+    """The mask of the first four of eight lanes."""
+    mask = _Mask(LANES)
+    return mask(), _lanewise(lambda builder: mask.ir([int(lane < _HALF) for lane in range(LANES)]))
 
 
 @intrinsic
@@ -155,22 +175,26 @@ def total(_: Any, lanes: Any) -> Any:
     """The sum of the lanes, added in a fixed order."""
 
     def emit(builder: Any, value: Any) -> Any:
-        for half in (4, 2, 1):
+        while half := value.type.count // 2:
             low = _shuffle(builder, value, value, range(half))
             value = builder.fadd(low, _shuffle(builder, value, value, range(half, 2 * half)))
         return builder.extract_element(value, _INT(0))
 
-    return types.float32(_lanes), _lanewise(emit)
+    return types.float32(lanes), _lanewise(emit)
 
 
-@intrinsic
-def load(_: Any, array: Any, index: Any) -> Any:
-    """``array.flat[index : index + 8]``"""
+def _loader(count: int) -> Any:
+    def typer(_: Any, array: Any, index: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.load(_pointer(context, builder, array, count, *values), align=4)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, LANES, *values), align=4)
+        signature = _Lanes(count)(array, types.intp)
+        return (signature, generate) if _is_flat(array, types.float32) else None
 
-    return (_lanes(array, types.intp), generate) if _is_flat(array, types.float32) else None
+    return intrinsic(typer)
+
+
+load, load_wide = _loader(LANES), _loader(WIDE)  # array.flat[index : index + count]
 
 
 @intrinsic
@@ -179,7 +203,7 @@ def load_halves(_: Any, array: Any, low: Any, high: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         first, second = (
-            builder.load(_pointer(context, builder, array, _HALF.count, values[0], index), align=4)
+            builder.load(_pointer(context, builder, array, _HALF, values[0], index), align=4)
             for index in values[1:]
         )
         return _shuffle(builder, first, second, range(LANES))
@@ -188,18 +212,59 @@ def load_halves(_: Any, array: Any, low: Any, high: Any) -> Any:
     return (signature, generate) if _is_flat(array, types.float32) else None
 
 
+@intrinsic(prefer_literal=True)
+def load_quarters(_: Any, array: Any, index: Any, phase: Any) -> Any:
+    """``array.flat[index + phase : index + 32 : 4]``, for a constant phase."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        block = builder.load(_pointer(context, builder, array, 4 * LANES, *values[:2]), align=4)
+        return _shuffle(builder, block, block, range(phase.literal_value, 4 * LANES, 4))
+
+    usable = _is_flat(array, types.float32) and isinstance(phase, types.IntegerLiteral)
+    return (_lanes(array, types.intp, phase), generate) if usable else None
+
+
+@intrinsic
+def pick(_: Any, left: Any, right: Any, order: Any) -> Any:
+    """Lanes of ``left`` (0 to 7) and ``right`` (8 to 15). A constant order becomes one shuffle."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        both, picked = _shuffle(builder, values[0], values[1], range(WIDE)), _lanes.ir(None)
+        for lane, source in enumerate(cgutils.unpack_tuple(builder, values[2])):
+            picked = builder.insert_element(
+                picked, builder.extract_element(both, source), _INT(lane)
+            )
+        return picked
+
+    return _lanes(_lanes, _lanes, types.UniTuple(types.intp, LANES)), generate
+
+
 @intrinsic
 def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """``array.flat[index : index + 8] = lanes``, truncated if the array is int32."""
+    """``array.flat[index : index + count] = lanes``, truncated if the array is int32."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         value = values[2]
         if array.dtype == types.int32:
-            value = builder.fptosi(value, ir.VectorType(_INT, LANES))
-        builder.store(value, _pointer(context, builder, array, LANES, *values[:2]), align=4)
+            value = builder.fptosi(value, ir.VectorType(_INT, lanes.count))
+        builder.store(value, _pointer(context, builder, array, lanes.count, *values[:2]), align=4)
 
-    signature = types.void(array, types.intp, _lanes)
+    signature = types.void(array, types.intp, lanes)
     return (signature, generate) if _is_flat(array, types.float32, types.int32) else None
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start bringing ``array.flat[index]`` into the second-level cache. Any index is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        data = context.make_array(array)(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _INT(0), _INT(2), _INT(1)])
+
+    return types.void(array, types.intp), generate
 
 
 @intrinsic

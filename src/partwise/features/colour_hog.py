@@ -36,6 +36,7 @@ def _add_colour(image: Floats, cell: int, weight: float, sums: Floats, out: Floa
             grey = (red + green + blue) / 3
             knee = _HALF_SATURATION * (abs(grey) + _DARK * cell * cell)
             at = (row * columns + column) * depth + _FIRST
+            store(out, at + 1, splat(0))
             for primary in (red, green, blue):
                 tint = weight * (primary - grey) / (abs(primary - grey) + knee)
                 poke(out, at, max(tint, 0.0))
@@ -69,11 +70,14 @@ class ColourHOG(HOG31):
 
     def __call__(self, image: Floats) -> Floats:
         """Turn planes (channels, H, W) into a grid (H // cell_size, W // cell_size, 37)."""
-        out = self._padded_grid(image, 40)
+        return self.in_whole_lanes(image)[..., :_CHANNELS]
+
+    def in_whole_lanes(self, image: Floats) -> Floats:
+        out = self._grid(image, 40)
         if len(image) == 3 and out.size:
             image = widen(image)
             sums = np.empty(3 * image.shape[2], np.float32)
             _add_colour(image, self.cell_size, float(self.colour_weight), sums, out)
         else:
             out[..., _FIRST:] = 0
-        return out[..., :_CHANNELS]
+        return out

@@ -10,15 +10,26 @@ from partwise.core.kernel import kernel, step
 from partwise.core.lanes import (
     LANES,
     Lanes,
+    load,
     load_halves,
     lower_half,
     minimum,
+    peek,
+    pick,
+    poke,
     splat,
     store,
     total,
     where,
 )
-from partwise.features.orientation import Pooling, check_cell_size, plan_pooling, pool_strip, widen
+from partwise.features.orientation import (
+    Pooling,
+    check_cell_size,
+    plan_pooling,
+    pool_strip,
+    two_strips,
+    widen,
+)
 
 BINS = 9
 _TAPS = 16  # a tile is a quarter of four blocks, and votes for the four cells of each
@@ -37,37 +48,51 @@ def _two_bins(tiles: Floats, upper: int, lower: int, first: int, second: int) ->
     return above + below + load_halves(tiles, lower + size + 12 + a, lower + size + 12 + b)
 
 
+@step
+def _rescale(out: Floats, at: int, norm: float, clip: float) -> float:
+    """Divide a block by a norm and clip it. Returns its new squared norm."""
+    scale, squares = splat(np.float32(1) / np.float32(norm)), splat(0)
+    for lane in range(0, _PITCH, LANES):
+        values = minimum(load(out, at + lane) * scale, clip)
+        store(out, at + lane, values)
+        squares += values * values
+    return total(squares)
+
+
 @kernel
-def _describe(image: Floats, plan: Pooling, floor: float, tiles: Floats, out: Floats) -> None:
+def _describe(
+    image: Floats, plan: Pooling, floor: float, tiles: Floats, squares: Floats, out: Floats
+) -> None:
     rows, columns, _ = out.shape
     _, count, size = tiles.shape
-    for strip in range(rows + 1):
-        pool_strip(image, strip, plan, tiles)
-        for column in range(columns if strip else 0):
-            upper = ((strip - 1) % 2 * count + column) * size
-            lower = (strip % 2 * count + column) * size
-            wrapped = where(lower_half(), _two_bins(tiles, upper, lower, BINS, BINS), 0)
-            a, b = (
-                _two_bins(tiles, upper, lower, 0, 1) + wrapped,
-                _two_bins(tiles, upper, lower, 2, 3),
+    for row in range(-1, rows):
+        pool_strip(image, row + 1, plan, tiles)
+        if row < 0:
+            continue
+        for column in range(columns):
+            upper, lower = (
+                (row % 2 * count + column) * size,
+                ((row + 1) % 2 * count + column) * size,
             )
-            c, d = _two_bins(tiles, upper, lower, 4, 5), _two_bins(tiles, upper, lower, 6, 7)
-            e = where(lower_half(), _two_bins(tiles, upper, lower, 8, 8), 0)
-            norm = np.sqrt(total(a * a + b * b + c * c + d * d + e * e))
-            scale = splat(1 / (norm + floor))
-            a, b, c = (
-                minimum(a * scale, _CLIP),
-                minimum(b * scale, _CLIP),
-                minimum(c * scale, _CLIP),
+            ends = _two_bins(tiles, upper, lower, BINS, 8)  # bin 0's wrapped votes, and bin 8
+            a = _two_bins(tiles, upper, lower, 0, 1) + where(lower_half(), ends, 0)
+            b, c = _two_bins(tiles, upper, lower, 2, 3), _two_bins(tiles, upper, lower, 4, 5)
+            d, e = (
+                _two_bins(tiles, upper, lower, 6, 7),
+                pick(ends, splat(0), (4, 5, 6, 7, 8, 9, 10, 11)),
             )
-            d, e = minimum(d * scale, _CLIP), minimum(e * scale, _CLIP)
-            scale = splat(1 / (np.sqrt(total(a * a + b * b + c * c + d * d + e * e)) + 1e-3))
-            at = ((strip - 1) * columns + column) * _PITCH
-            store(out, at, a * scale)
-            store(out, at + LANES, b * scale)
-            store(out, at + 2 * LANES, c * scale)
-            store(out, at + 3 * LANES, d * scale)
-            store(out, at + 4 * LANES, e * scale)
+            at = (row * columns + column) * _PITCH
+            store(out, at, a)
+            store(out, at + 8, b)
+            store(out, at + 16, c)
+            store(out, at + 24, d)
+            store(out, at + 32, e)
+            poke(squares, column, total(a * a + b * b + c * c + d * d + e * e))
+        # Separate loops let the roots and divisions of neighbouring blocks overlap.
+        for extra, clip in ((floor, _CLIP), (1e-3, 1.0)):
+            for column in range(columns):
+                norm = np.sqrt(peek(squares, column)) + np.float32(extra)
+                poke(squares, column, _rescale(out, (row * columns + column) * _PITCH, norm, clip))
 
 
 @functools.cache
@@ -123,6 +148,10 @@ class DalalTriggsHOG:
 
     def __call__(self, image: Floats) -> Floats:
         """Turn planes (channels, H, W) into a grid (H // cell_size - 1, W // cell_size - 1, 36)."""
+        return self.in_whole_lanes(image)[..., : 4 * BINS]
+
+    def in_whole_lanes(self, image: Floats) -> Floats:
+        """The same grid with zeros after its channels, which spares a pyramid one copy."""
         cell = self.cell_size
         rows, columns = (max(side // cell - 1, 0) for side in image.shape[1:])
         out = aligned_empty(rows, columns, _PITCH)
@@ -137,6 +166,8 @@ class DalalTriggsHOG:
                 gamma=bool(self.gamma),
                 lead=0,
             )
-            tiles = aligned_empty(2, columns + 1, (BINS + 1) * _TAPS)
-            _describe(image, plan, 3.6 if self.opencv else 1.0, tiles, out)
-        return out[..., : 4 * BINS]
+            tiles = two_strips(columns + 1, (BINS + 1) * _TAPS)
+            _describe(
+                image, plan, 3.6 if self.opencv else 1.0, tiles, np.empty(columns, np.float32), out
+            )
+        return out

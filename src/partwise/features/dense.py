@@ -91,8 +91,16 @@ class FeatureSpace:
 
     def describe(self, image: Floats) -> Floats:
         """The grid of a whole image, in shape (rows, columns, depth)."""
+        if type(self.extractor) in _BUILT_IN.values():
+            return self.extractor.in_whole_lanes(image)  # type: ignore[attr-defined]
         features = self.extractor(image)
-        grid = aligned_zeros(*features.shape[:2], self.depth)
+        rows, columns = (max(side // self.cell - self.trim, 0) for side in image.shape[1:])
+        require(
+            np.shape(features) == (rows, columns, self.channels),
+            f"The extractor gave shape {np.shape(features)}, but {(rows, columns, self.channels)} "
+            "was expected.",
+        )
+        grid = aligned_zeros(rows, columns, self.depth)
         grid[..., : self.channels] = features
         return grid
 
@@ -118,15 +126,15 @@ class FeatureSpace:
         """
         cell, lead, spare = self.cell, HALO + self.trim / 2, 2 * HALO + self.trim
         from_pixels = np.array([[1 / cell, 0, -lead], [0, 1 / cell, -lead], [0, 0, 1]])
-        windows = np.zeros((len(matrices), rows, columns, self.depth), np.float32)
+        windows = np.empty((len(matrices), rows, columns, self.depth), np.float32)
         for start in range(0, len(matrices), _BATCH):
             batch = matrices[start : start + _BATCH] @ from_pixels
-            grid = self.extractor(
+            grid = self.describe(
                 octaves.warp(batch, (rows + spare) * cell, (columns + spare) * cell)
             )
             for index, window in enumerate(windows[start : start + _BATCH]):
                 top = index * (rows + spare) + HALO
-                window[..., : self.channels] = grid[top : top + rows, HALO : HALO + columns]
+                window[:] = grid[top : top + rows, HALO : HALO + columns]
         size = octaves.width, octaves.height
         windows[self.outside(matrices, rows, columns, size)] = self.padding
         return windows

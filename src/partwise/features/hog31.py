@@ -8,8 +8,26 @@ import numpy as np
 
 from partwise.core.arrays import Floats, Ints, aligned_empty
 from partwise.core.kernel import kernel, step
-from partwise.core.lanes import LANES, load, minimum, peek, poke, splat, store, total
-from partwise.features.orientation import Pooling, check_cell_size, plan_pooling, pool_strip, widen
+from partwise.core.lanes import (
+    Lanes,
+    load,
+    load_quarters,
+    minimum,
+    peek,
+    pick,
+    poke,
+    splat,
+    store,
+    total,
+)
+from partwise.features.orientation import (
+    Pooling,
+    check_cell_size,
+    plan_pooling,
+    pool_strip,
+    two_strips,
+    widen,
+)
 
 _SIGNED, _UNSIGNED = 18, 9
 _ENERGIES = _SIGNED + _UNSIGNED
@@ -19,69 +37,96 @@ _ENERGY_FLOOR = 1.0
 
 
 @step
+def _eight_bins(tiles: Floats, upper: int, lower: int, first: int) -> Lanes:
+    """Add what the four tiles that overlap a cell hold for it."""
+    size = tiles.shape[2]
+    upper, lower = upper + 4 * first, lower + 4 * first
+    above = load_quarters(tiles, upper, 3) + load_quarters(tiles, upper + size, 2)
+    return above + load_quarters(tiles, lower, 1) + load_quarters(tiles, lower + size, 0)
+
+
+@step
 def _gather_cells(tiles: Floats, row: int, energy: Floats, out: Floats) -> None:
-    """Add the four tiles that overlap each cell of a row."""
+    """Write a row of cells' signed and unsigned histograms, and the energy of the latter."""
     _, count, size = tiles.shape
-    for column in range(count - 1):
-        upper = (row % 2 * count + column) * size
-        lower = ((row + 1) % 2 * count + column) * size
-        to = (row * (count - 1) + column) * out.shape[2]
-        store(out, to + 24, splat(0))
-        for index in range(_SIGNED + 1):
-            above = peek(tiles, upper + 4 * index + 3) + peek(tiles, upper + size + 4 * index + 2)
-            below = peek(tiles, lower + 4 * index + 1) + peek(tiles, lower + size + 4 * index)
-            poke(out, to + index, above + below)
-        poke(out, to, peek(out, to) + peek(out, to + _SIGNED))
-        square = np.float32(0)
-        for index in range(_UNSIGNED):
-            both = peek(out, to + index) + peek(out, to + _UNSIGNED + index)
-            poke(out, to + _SIGNED + index, both)
-            square += both * both
-        poke(energy, row * (count - 1) + column, square)
+    _, columns, depth = out.shape
+    for column in range(columns):
+        upper, lower = (row % 2 * count + column) * size, ((row + 1) % 2 * count + column) * size
+        low, middle = _eight_bins(tiles, upper, lower, 0), _eight_bins(tiles, upper, lower, 8)
+        high = _eight_bins(tiles, upper, lower, 12)  # bins 12 to 17, then bin 0's wrapped votes
+        zero = splat(0)
+        low += pick(high, zero, (6, 8, 8, 8, 8, 8, 8, 8))
+        unsigned = low + pick(middle, high, (1, 2, 3, 4, 5, 6, 7, 12))
+        last = pick(middle, zero, (0, 8, 8, 8, 8, 8, 8, 8)) + pick(
+            high, zero, (5, 8, 8, 8, 8, 8, 8, 8)
+        )
+        to = (row * columns + column) * depth
+        store(out, to, low)
+        store(out, to + 8, middle)
+        store(out, to + 16, pick(high, unsigned, (4, 5, 8, 9, 10, 11, 12, 13)))
+        store(out, to + 24, pick(unsigned, last, (6, 7, 8, 9, 9, 9, 9, 9)))
+        poke(energy, row * columns + column, total(unsigned * unsigned + last * last))
+
+
+@step
+def _block_norms(energy: Floats, row: int, rows: int, columns: int, norms: Floats) -> None:
+    """One over the norm of each block around the top corners of a row of cells."""
+    upper, lower = max(row - 1, 0) * columns, min(row, rows - 1) * columns
+    before = peek(energy, upper) + peek(energy, lower)
+    for column in range(columns + 1):
+        right = min(column, columns - 1)
+        after = peek(energy, upper + right) + peek(energy, lower + right)
+        block = before + after + np.float32(_ENERGY_FLOOR)
+        poke(norms, row * (columns + 1) + column, np.float32(1) / np.sqrt(block))
+        before = after
+
+
+@step
+def _fold(left: Lanes, right: Lanes) -> Lanes:
+    """The sums of neighbouring lanes: four of the left, then four of the right."""
+    return pick(left, right, (0, 2, 4, 6, 8, 10, 12, 14)) + pick(
+        left, right, (1, 3, 5, 7, 9, 11, 13, 15)
+    )
+
+
+@step
+def _clip(out: Floats, at: int, norm: float) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
+    """A cell under one block's norm, and lanes that add up to its signed bins."""
+    a, b = minimum(load(out, at) * norm, _CLIP), minimum(load(out, at + 8) * norm, _CLIP)
+    c, d = minimum(load(out, at + 16) * norm, _CLIP), minimum(load(out, at + 24) * norm, _CLIP)
+    return a, b, c, d, a + b + pick(c, splat(0), (0, 1, 10, 11, 12, 13, 14, 15))
 
 
 @kernel
 def _describe(
     image: Floats, plan: Pooling, tiles: Floats, energy: Floats, norms: Floats, out: Floats
 ) -> None:
-    rows, columns, _ = out.shape
-    for strip in range(rows + 1):
-        pool_strip(image, strip, plan, tiles)
-        if strip:
+    rows, columns, depth = out.shape
+    for strip in range(rows + 2):
+        if strip <= rows:
+            pool_strip(image, strip, plan, tiles)
+        if 0 < strip <= rows:
             _gather_cells(tiles, strip - 1, energy, out)
-    for row in range(rows + 1):
-        upper, lower = max(row - 1, 0) * columns, min(row, rows - 1) * columns
-        before = peek(energy, upper) + peek(energy, lower)
-        for column in range(columns + 1):
-            right = min(column, columns - 1)
-            after = peek(energy, upper + right) + peek(energy, lower + right)
-            block = before + after + np.float32(_ENERGY_FLOOR)
-            poke(norms, row * (columns + 1) + column, np.float32(1) / np.sqrt(block))
-            before = after
-    for row in range(rows):
-        for column in range(columns):
-            at = (row * columns + column) * out.shape[2]
-            a, b, c, d = load(out, at), load(out, at + 8), load(out, at + 16), load(out, at + 24)
-            signed_16, signed_17 = peek(out, at + 16), peek(out, at + 17)
-            sum_a = sum_b = sum_c = sum_d = splat(0)
-            for block in range(4):
-                norm = peek(norms, (row + block // 2) * (columns + 1) + column + block % 2)
-                clipped_a, clipped_b = minimum(a * norm, _CLIP), minimum(b * norm, _CLIP)
-                sum_a, sum_b = sum_a + clipped_a, sum_b + clipped_b
-                sum_c, sum_d = sum_c + minimum(c * norm, _CLIP), sum_d + minimum(d * norm, _CLIP)
-                clip = np.float32(_CLIP)
-                rest = min(signed_16 * norm, clip) + min(signed_17 * norm, clip)
-                poke(energy, block, total(clipped_a + clipped_b) + rest)
-            store(out, at, 0.5 * sum_a)
-            store(out, at + LANES, 0.5 * sum_b)
-            store(out, at + 2 * LANES, 0.5 * sum_c)
-            store(out, at + 3 * LANES, 0.5 * sum_d)
-            for block in range(4):
-                poke(
-                    out,
-                    at + _ENERGIES + block,
-                    peek(energy, block) * np.float32(1 / math.sqrt(_SIGNED)),
-                )
+        if strip:
+            _block_norms(energy, strip - 1, rows, columns, norms)
+        for column in range(columns if strip > 1 else 0):
+            at, corner = (
+                ((strip - 2) * columns + column) * depth,
+                (strip - 2) * (columns + 1) + column,
+            )
+            p, q = _clip(out, at, peek(norms, corner)), _clip(out, at, peek(norms, corner + 1))
+            r = _clip(out, at, peek(norms, corner + columns + 1))
+            s = _clip(out, at, peek(norms, corner + columns + 2))
+            halves = _fold(_fold(p[4], q[4]), _fold(r[4], s[4]))
+            energies = _fold(halves, splat(0)) * (1 / math.sqrt(_SIGNED))
+            store(out, at, 0.5 * (p[0] + q[0] + r[0] + s[0]))
+            store(out, at + 8, 0.5 * (p[1] + q[1] + r[1] + s[1]))
+            store(out, at + 16, 0.5 * (p[2] + q[2] + r[2] + s[2]))
+            store(
+                out,
+                at + 24,
+                pick(0.5 * (p[3] + q[3] + r[3] + s[3]), energies, (0, 1, 2, 8, 9, 10, 11, 12)),
+            )
 
 
 @functools.cache
@@ -132,9 +177,13 @@ class HOG31:
 
     def __call__(self, image: Floats) -> Floats:
         """Turn planes (channels, H, W) into a grid (H // cell_size, W // cell_size, 31)."""
-        return self._padded_grid(image, 32)[..., :31]
+        return self.in_whole_lanes(image)[..., :31]
 
-    def _padded_grid(self, image: Floats, depth: int) -> Floats:
+    def in_whole_lanes(self, image: Floats) -> Floats:
+        """The same grid with zeros after its channels, which spares a pyramid one copy."""
+        return self._grid(image, 32)
+
+    def _grid(self, image: Floats, depth: int) -> Floats:
         cell = self.cell_size
         rows, columns = image.shape[1] // cell, image.shape[2] // cell
         out = aligned_empty(rows, columns, depth)
@@ -149,7 +198,7 @@ class HOG31:
                 gamma=bool(self.gamma),
                 lead=cell // 2,
             )
-            tiles = aligned_empty(2, columns + 1, 80)  # 19 bins of 4 taps, in whole lanes
+            tiles = two_strips(columns + 1, 80)  # 19 bins of 4 taps, in whole lanes
             energy, norms = np.empty((2, (rows + 1) * (columns + 1)), np.float32)
             _describe(image, plan, tiles, energy, norms, out)
         return out

@@ -10,21 +10,24 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from partwise.core.arrays import Floats, aligned_zeros
+from partwise.core.arrays import Floats, aligned_empty, aligned_zeros
 from partwise.core.errors import require
 from partwise.core.kernel import step
 from partwise.core.lanes import (
     LANES,
+    WIDE,
     Lanes,
     absolute,
     floor,
     load,
     load_halves,
+    load_wide,
     lower_half,
     maximum,
     minimum,
     peek,
     poke,
+    prefetch,
     splat,
     sqrt,
     store,
@@ -32,6 +35,7 @@ from partwise.core.lanes import (
 )
 
 BINS_IN_HALF_TURN = 9
+_GROUP = 8  # tiles that are filled together
 
 
 class Pooling(NamedTuple):
@@ -44,21 +48,22 @@ class Pooling(NamedTuple):
     gamma: bool  # take the square root of intensities first
     lead: int  # pixels by which the first tile starts before the image
     rows: Floats  # a ring of three image rows
-    slots: NDArray[np.int32]  # for each pixel of a row, the place of its lower bin in a tile
+    slots: NDArray[np.int32]  # for each pixel of a strip, the place of its lower bin in a tile
     votes: Floats  # and its votes for the lower and the upper bin
 
 
 def check_cell_size(cell: int) -> None:
     require(
-        isinstance(cell, int) and cell in range(2, 65, 2),
-        f"cell_size is {cell!r}, but it must be an even number from 2 to 64.",
+        isinstance(cell, int) and cell in range(2, 33, 2),
+        f"cell_size is {cell!r}, but it must be an even number from 2 to 32.",
     )
 
 
 def widen(image: Floats) -> Floats:
     """Give the image the layout and the least width that `pool_strip` needs."""
-    if image.shape[2] < LANES:
-        image = np.pad(image, ((0, 0), (0, 0), (0, LANES - image.shape[2])), mode="edge")
+    require(len(image) in (1, 3), "HOG takes planes of shape (1 or 3, height, width).")
+    if image.shape[2] < WIDE:
+        image = np.pad(image, ((0, 0), (0, 0), (0, WIDE - image.shape[2])), mode="edge")
     return np.ascontiguousarray(image, np.float32)
 
 
@@ -72,10 +77,20 @@ def plan_pooling(
     gamma: bool,
     lead: int,
 ) -> Pooling:
-    pitch = (image.shape[2] + 2 * len(weights)) // LANES * LANES + 3 * LANES
-    scratch = aligned_zeros(3 * len(image) + 3, pitch)
-    rows, slots, votes = scratch[3:], scratch[0].view(np.int32), scratch[1:3]
+    pitch = (image.shape[2] + (_GROUP + 1) * len(weights)) // WIDE * WIDE + 4 * WIDE
+    cell = len(weights)
+    scratch = aligned_zeros(3 * (cell + len(image)), pitch)
+    slots, votes, rows = (
+        scratch[:cell].view(np.int32),
+        scratch[cell : 3 * cell],
+        scratch[3 * cell :],
+    )
     return Pooling(weights, bins, first_centre, interpolate, gamma, lead, rows, slots, votes)
+
+
+def two_strips(count: int, size: int) -> Floats:
+    """Room for two rows of at least ``count`` tiles, in whole groups."""
+    return aligned_empty(2, -(-count // _GROUP) * _GROUP, size)
 
 
 @step
@@ -98,92 +113,115 @@ def _fetch_row(image: Floats, y: int, gamma: bool, rows: Floats) -> None:
     channels, height, width = image.shape
     for channel in range(channels):
         at = (channel * height + y) * width
-        to = (y % 3 * channels + channel) * rows.shape[1] + LANES
-        for block in range(0, width, LANES):
-            x = min(block, width - LANES)
-            values = load(image, at + x)
+        to = (y % 3 * channels + channel) * rows.shape[1] + WIDE
+        for block in range(0, width, WIDE):
+            x = min(block, width - WIDE)
+            values = load_wide(image, at + x)
             store(rows, to + x, sqrt(maximum(values, 0)) if gamma else values)
         poke(rows, to - 1, peek(rows, to + 1))
         poke(rows, to + width, peek(rows, to + width - 2))
 
 
 @step
-def _vote_row(image: Floats, y: int, plan: Pooling) -> None:
+def _gradient(rows: Floats, above: int, here: int, below: int) -> tuple[Lanes, Lanes]:
+    dx = load_wide(rows, here + 1) - load_wide(rows, here - 1)
+    return dx, load_wide(rows, below) - load_wide(rows, above)
+
+
+@step
+def _vote_row(image: Floats, y: int, line: int, plan: Pooling) -> None:
     """Split each pixel's gradient, taken in its strongest channel, between two bins."""
     channels, height, width = image.shape
-    rows, pitch = plan.rows, plan.rows.shape[1]
-    here = y % 3 * channels * pitch + LANES
-    above = abs(y - 1) % 3 * channels * pitch + LANES
-    below = (y + 1 if y + 1 < height else y - 1) % 3 * channels * pitch + LANES
+    rows, votes, pitch = plan.rows, plan.votes, plan.rows.shape[1]
+    here = y % 3 * channels * pitch
+    above = abs(y - 1) % 3 * channels * pitch
+    below = (y + 1 if y + 1 < height else y - 1) % 3 * channels * pitch
+    lows, highs = line * pitch, (len(plan.slots) + line) * pitch
     # Two passes: one chain of divide, root and series would be too long to overlap.
-    for x in range(0, width, LANES):
-        dx = load(rows, here + x + 1) - load(rows, here + x - 1)
-        dy = load(rows, below + x) - load(rows, above + x)
-        energy = dx * dx + dy * dy
-        at = x
-        for _ in range(channels - 1):
-            at += pitch
-            other_dx = load(rows, here + at + 1) - load(rows, here + at - 1)
-            other_dy = load(rows, below + at) - load(rows, above + at)
-            other = other_dx * other_dx + other_dy * other_dy
-            weaker = other < energy  # of equal ones the last wins, as blue does in OpenCV
-            dx, dy = where(weaker, dx, other_dx), where(weaker, dy, other_dy)
-            energy = maximum(other, energy)
-        store(plan.votes, plan.lead + x, dx)
-        store(plan.votes, pitch + plan.lead + x, dy)
-    bins, centre, taps = splat(plan.bins), splat(plan.first_centre), splat(plan.weights.shape[2])
-    for x in range(plan.lead, plan.lead + width, LANES):
-        dx, dy = load(plan.votes, x), load(plan.votes, pitch + x)
+    for x in range(WIDE, WIDE + width, WIDE):
+        dx, dy = _gradient(rows, above + x, here + x, below + x)
+        if channels == 3:
+            for at in (x + pitch, x + 2 * pitch):
+                other_dx, other_dy = _gradient(rows, above + at, here + at, below + at)
+                # Of equal gradients the last wins, as blue does in OpenCV.
+                weaker = other_dx * other_dx + other_dy * other_dy < dx * dx + dy * dy
+                dx, dy = where(weaker, dx, other_dx), where(weaker, dy, other_dy)
+        store(votes, lows + x, dx)
+        store(votes, highs + x, dy)
+    for x in range(WIDE, WIDE + width, WIDE):
+        dx, dy = load_wide(votes, lows + x), load_wide(votes, highs + x)
+        # This loop waits for arithmetic alone, so it has time to send for the next row.
+        for channel in (0, channels // 2, channels - 1):
+            prefetch(image, (channel * height + y + 2) * width + x - WIDE)
         magnitude = sqrt(dx * dx + dy * dy)
-        position = _angle_in_bins(dx, dy) - centre
-        lower = floor(position)
+        position = _angle_in_bins(dx, dy) - plan.first_centre
+        position -= plan.bins * floor(position * (1 / plan.bins))
+        # The clamp also turns NaN into a slot that exists.
+        lower = floor(minimum(maximum(position, 0), plan.bins - 1))
         share = position - lower
         upper = magnitude * (share if plan.interpolate else floor(share + 0.5))
-        lower = where(lower < 0, lower + bins, where(lower < bins, lower, lower - bins))
-        # The clamp also turns NaN into a slot that exists.
-        store(plan.slots, x, minimum(maximum(lower, 0), bins - 1) * taps)
-        store(plan.votes, x, magnitude - upper)
-        store(plan.votes, pitch + x, upper)
-    store(plan.votes, plan.lead + width, splat(0))
-    store(plan.votes, pitch + plan.lead + width, splat(0))
+        store(plan.slots, lows + x, lower * plan.weights.shape[2])
+        store(votes, lows + x, magnitude - upper)
+        store(votes, highs + x, upper)
+    for x in (lows + WIDE + width, highs + WIDE + width):
+        store(votes, x, splat(0))
+        store(votes, x + LANES, splat(0))
+
+
+@step
+def _four_slots(slots: NDArray[np.int32], at: int, cell: int) -> tuple[int, int, int, int]:
+    return (
+        peek(slots, at),
+        peek(slots, at + cell),
+        peek(slots, at + 2 * cell),
+        peek(slots, at + 3 * cell),
+    )
+
+
+@step
+def _cast(plan: Pooling, place: int, pixel: int, tiles: Floats, first: int) -> None:
+    """Add the votes of the pixels at one place in each tile of a group."""
+    cell, _, taps = plan.weights.shape
+    size, highs = tiles.shape[2], plan.slots.size
+    # All slots are read first: a load may have to wait until every earlier store has an address.
+    slots = _four_slots(plan.slots, pixel, cell) + _four_slots(plan.slots, pixel + 4 * cell, cell)
+    if taps == 4:
+        weights = load_halves(plan.weights, place * taps, place * taps)
+        front, back = where(lower_half(), weights, 0), where(lower_half(), 0, weights)
+        for tile in range(_GROUP):
+            at, slot = pixel + tile * cell, first + tile * size + slots[tile]
+            lower, upper = peek(plan.votes, at), peek(plan.votes, highs + at)
+            store(tiles, slot, load(tiles, slot) + lower * front + upper * back)
+    else:
+        wide = load_wide(plan.weights, place * taps)
+        for tile in range(_GROUP):
+            at, slot = pixel + tile * cell, first + tile * size + slots[tile]
+            lower, upper = peek(plan.votes, at), peek(plan.votes, highs + at)
+            store(tiles, slot, load_wide(tiles, slot) + lower * wide)
+            store(tiles, slot + WIDE, load_wide(tiles, slot + WIDE) + upper * wide)
 
 
 @step
 def pool_strip(image: Floats, strip: int, plan: Pooling, tiles: Floats) -> None:
     """Fill ``tiles[strip % 2]`` with the histograms of one row of tiles. Call it in order.
 
-    The image is at least eight pixels wide and two tall.
+    The image is at least sixteen pixels wide and two tall.
     """
-    cell, _, taps = plan.weights.shape
+    cell, height = len(plan.weights), image.shape[1]
     _, count, size = tiles.shape
-    height, pitch = image.shape[1], plan.rows.shape[1]
-    first = strip % 2 * count * size
-    for at in range(first, first + count * size, LANES):
-        store(tiles, at, splat(0))
     top = strip * cell - plan.lead
-    for y in range(max(top, 0), min(top + cell, height)):
+    first_line, last_line = max(-top, 0), min(cell, height - top)
+    for y in range(top + first_line, top + last_line):
         for needed in range(y + 1 if y else 0, min(y + 2, height)):
             _fetch_row(image, needed, plan.gamma, plan.rows)
-        _vote_row(image, y, plan)
-        # The inner loops step from tile to tile, so that no add waits for the one before it.
-        for x in range(cell):
-            at = ((y - top) * cell + x) * taps
-            if taps == 4:
-                weights = load_halves(plan.weights, at, at)
-                for tile in range(count):
-                    pixel = tile * cell + x
-                    slot = first + tile * size + peek(plan.slots, pixel)
-                    vote = where(
-                        lower_half(), peek(plan.votes, pixel), peek(plan.votes, pitch + pixel)
-                    )
-                    store(tiles, slot, load(tiles, slot) + vote * weights)
-            else:
-                front, back = load(plan.weights, at), load(plan.weights, at + LANES)
-                for tile in range(count):
-                    pixel = tile * cell + x
-                    slot = first + tile * size + peek(plan.slots, pixel)
-                    lower, upper = peek(plan.votes, pixel), peek(plan.votes, pitch + pixel)
-                    store(tiles, slot, load(tiles, slot) + lower * front)
-                    store(tiles, slot + 8, load(tiles, slot + 8) + lower * back)
-                    store(tiles, slot + 16, load(tiles, slot + 16) + upper * front)
-                    store(tiles, slot + 24, load(tiles, slot + 24) + upper * back)
+        _vote_row(image, y, y - top, plan)
+    # A few tiles at a time stay in the fastest cache, and stepping from one to the next means
+    # that no add waits for the one before it.
+    for tile in range(0, count, _GROUP):
+        first = (strip % 2 * count + tile) * size
+        for at in range(first, first + _GROUP * size, LANES):
+            store(tiles, at, splat(0))
+        for line in range(first_line, last_line):
+            for x in range(cell):
+                pixel = line * plan.rows.shape[1] + WIDE - plan.lead + tile * cell + x
+                _cast(plan, line * cell + x, pixel, tiles, first)

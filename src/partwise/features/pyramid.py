@@ -8,6 +8,8 @@ import numpy as np
 
 from partwise.core.arrays import Doubles, Floats, aligned_empty
 from partwise.core.boxes import corners, rotation
+from partwise.core.kernel import kernel
+from partwise.core.lanes import LANES, load, store
 from partwise.features.dense import HALO, FeatureSpace
 from partwise.imaging.resample import Octaves
 
@@ -58,7 +60,7 @@ class Pyramid:
         self.tiles: list[Tile] = []
         for scale in scales:
             rows, columns = (
-                round(round(side * scale) / space.cell) - space.trim
+                round(side * scale / space.cell) - space.trim
                 for side in (self._octaves.height, self._octaves.width)
             )
             self.tiles += [
@@ -89,21 +91,15 @@ class Pyramid:
             return self._grids[index]
         tile, space = self.tiles[index], self.space
         grid = aligned_empty(tile.rows, tile.columns, space.depth)
-        along = self._cut(tile.scale, self._octaves.height, tile.level_rows, tile.top, tile.rows)
-        across = self._cut(
-            tile.scale, self._octaves.width, tile.level_columns, tile.left, tile.columns
-        )
+        along = self._cut(tile.level_rows, tile.top, tile.rows)
+        across = self._cut(tile.level_columns, tile.left, tile.columns)
         if along.pixels <= 0 or across.pixels <= 0:
             grid[:] = space.padding
             return grid
         pixels = self._octaves.resize(
             tile.scale, along.pixels, across.pixels, across.first_pixel, along.first_pixel
         )
-        features = np.asarray(space.extractor(pixels))
-        grid[:] = space.padding
-        inside = grid[along.target, across.target]
-        inside[..., space.channels] = 0
-        inside[..., : space.channels] = features[along.source, across.source]
+        _frame(space.describe(pixels), along[2:], across[2:], space.padding, grid)
         if self.angle:
             stride, shift = space.cell / tile.scale, space.trim / 2
             to_turned = [[1, 0, tile.left + shift], [0, 1, tile.top + shift], [0, 0, 1 / stride]]
@@ -111,14 +107,13 @@ class Pyramid:
             grid[space.outside(matrix[None], tile.rows, tile.columns, self.size)[0]] = space.padding
         return grid
 
-    def _cut(self, scale: float, side: int, cells: int, start: int, length: int) -> "_Cut":
+    def _cut(self, cells: int, start: int, length: int) -> "_Cut":
         cell, trim = self.space.cell, self.space.trim
         first, last = max(start, 0), min(start + length, cells)
         begin = max(first - HALO, 0)
-        end = min((last + trim + HALO) * cell, max(round(side * scale), (cells + trim) * cell))
+        end = (min(last + HALO, cells) + trim) * cell
         pixels = end - begin * cell if last > first else 0
-        source, target = slice(first - begin, last - begin), slice(first - start, last - start)
-        return _Cut(begin * cell, pixels, source, target)
+        return _Cut(begin * cell, pixels, first - begin, first - start, last - start)
 
 
 class _Cut(NamedTuple):
@@ -126,8 +121,30 @@ class _Cut(NamedTuple):
 
     first_pixel: int
     pixels: int
-    source: slice
-    target: slice
+    source: int
+    start: int
+    stop: int
+
+
+@kernel
+def _frame(
+    features: Floats,
+    along: tuple[int, int, int],
+    across: tuple[int, int, int],
+    padding: Floats,
+    grid: Floats,
+) -> None:
+    """Copy features into the rows and columns from start to stop, and fill the rest with padding."""
+    rows, columns, depth = grid.shape
+    for row in range(rows):
+        start, stop = across[1:] if along[1] <= row < along[2] else (0, 0)
+        to = row * columns * depth
+        for column in range(columns):
+            for lane in range(0, 0 if start <= column < stop else depth, LANES):
+                store(grid, to + column * depth + lane, load(padding, lane))
+        at = ((row - along[1] + along[0]) * features.shape[1] + across[0] - start) * depth
+        for lane in range(start * depth, stop * depth, LANES):
+            store(grid, to + lane, load(features, at + lane))
 
 
 def _spans(cells: int, window: int, padding: int) -> list[tuple[int, int, int]]:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
-from partwise.core.arrays import Floats
+from partwise.core.arrays import Floats, aligned_empty
 from partwise.core.boxes import Size
 from partwise.core.dataset import ImageLike
 from partwise.core.errors import PictureError
@@ -184,7 +184,8 @@ def _from_tiff(path: str | os.PathLike[str]) -> NDArray[Any]:
 
 
 def _scale_to_white(values: NDArray[Any]) -> Floats:
-    out = np.array(values, np.float32, order="C")
+    out = aligned_empty(*values.shape)
+    out[:] = values
     if values.dtype == np.uint8:
         return out
     low, high = min(float(out.min()), 0), float(out.max())

@@ -11,7 +11,7 @@ import numpy as np
 
 from partwise.core.arrays import Doubles, Floats, Ints, aligned_empty
 from partwise.core.kernel import kernel, step
-from partwise.core.lanes import LANES, load, peek, poke, store, transpose
+from partwise.core.lanes import LANES, WIDE, load, peek, poke, prefetch, store, transpose
 
 _TAPS = 3  # an output pixel at most two input pixels wide touches three of them
 
@@ -70,7 +70,11 @@ def _resize(
                     store(scratch, row * pitch + x, mix + c * load(image, at + 2 * width + x))
             for x in range(0, pitch, LANES):
                 transpose(scratch, x, pitch, scratch, turned + x * LANES, LANES)
+                for line in range(x // 2, x // 2 + 4):
+                    prefetch(out, (channel * out_height + y) * out_width + line * WIDE)
+            ahead = (channel * height + peek(first_row, y + LANES - 1) + _TAPS) * width
             for x in range(out_width):
+                prefetch(image, ahead + x * WIDE)
                 at = turned + (peek(first_column, x) - begin) * LANES
                 mix = peek(column_weights, _TAPS * x) * load(scratch, at)
                 mix += peek(column_weights, _TAPS * x + 1) * load(scratch, at + LANES)
@@ -89,7 +93,7 @@ def _resize_gently(
     if min(image.shape[1:]) < LANES:
         image = np.pad(image, ((0, 0), (0, LANES), (0, LANES)), mode="edge")
     rows, columns = max(height, LANES), max(width, LANES)
-    out = np.empty((len(image), rows, columns), np.float32)
+    out = aligned_empty(len(image), rows, columns)
     span = math.ceil(columns * stride) + 3 * LANES
     _resize(
         image,

@@ -193,7 +193,8 @@ class FilterBank:
                 for start, own in zip(starts, packed, strict=True)
             ]
         )
-        self._offset_biases = np.array([template.regression_bias for template in templates])
+        self.offset_biases = np.array([template.regression_bias for template in templates])
+        self._regresses = bool(self._filters[:, 3].any())
         self._biases = np.array([template.bias for template in templates], np.float32)
 
     def _level_range(
@@ -259,9 +260,10 @@ class FilterBank:
         )
         return out
 
-    def offsets(self, grid: Floats, peaks: Ints) -> Doubles:
-        """Box regression at sorted flat indices into `scores`, in shape (peaks, 4)."""
+    def offsets(self, grid: Floats, peaks: Ints) -> Floats:
+        """Box regression at sorted flat indices into `scores`, in shape (peaks, 4), without biases."""
         out = np.zeros((len(peaks), 4), np.float32)
-        places, sums = np.empty(len(peaks) + 8, np.int64), np.empty(len(peaks) + 8, np.float32)
-        _regress(grid, self._weights, self._filters, peaks, places, sums, out)
-        return out + self._offset_biases[peaks // (grid.shape[0] * grid.shape[1])]
+        if self._regresses and len(peaks):
+            places, sums = np.empty(len(peaks) + 8, np.int64), np.empty(len(peaks) + 8, np.float32)
+            _regress(grid, self._weights, self._filters, peaks, places, sums, out)
+        return out

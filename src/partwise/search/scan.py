@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.boxes import apply_offsets
@@ -16,7 +15,7 @@ from partwise.features.pyramid import Pyramid
 from partwise.search.filter_bank import FilterBank
 
 _MAX_OFFSET = 0.7  # regression may move a box by this share of its size, or double it
-_NOTHING = np.empty((0, 4), np.int64), np.empty(0), np.empty((0, 4))
+_NOTHING = np.empty(0, np.int64), np.empty(0), np.empty((0, 4))
 
 
 @dataclass(frozen=True)
@@ -69,26 +68,35 @@ def _find_peaks(scores: Floats, floors: Doubles, last_row: int, last_column: int
 
 def _scan_tile(
     pyramid: Pyramid, bank: FilterBank, floors: Doubles, index: int
-) -> tuple[Ints, NDArray[Any], Doubles]:
-    """The places, scores and regression offsets of one tile's peaks."""
+) -> tuple[Ints, Floats, Floats]:
+    """The flat places, scores and regression offsets of one tile's peaks."""
     tile, grid = pyramid.tiles[index], pyramid.grid(index)
     scores = bank.scores(tile, grid)
     found = np.empty(scores.size // 2 + 1, np.int64)
     found = found[: _find_peaks(scores, floors, *tile.owned, found)]
-    if not len(found):
-        return _NOTHING
-    places = np.array([np.full(len(found), index), *np.unravel_index(found, scores.shape)]).T
-    return places, scores.ravel()[found], bank.offsets(grid, found)
+    return found, scores.take(found), bank.offsets(grid, found)
 
 
 def scan(pyramid: Pyramid, bank: FilterBank, floors: Doubles | float, jobs: int | None = 1) -> Hits:
     """Find the local maxima of each template's score that reach its floor, best first."""
     lowest = np.full(len(bank.templates), floors, np.float64)
-    tiles = spread(partial(_scan_tile, pyramid, bank, lowest), range(len(pyramid.tiles)), jobs)
-    places, scores, offsets = (
+    tiles = list(
+        spread(partial(_scan_tile, pyramid, bank, lowest), range(len(pyramid.tiles)), jobs)
+    )
+    peaks, scores, offsets = (
         np.concatenate(column) for column in zip(_NOTHING, *tiles, strict=True)
     )
+    indices = np.repeat(np.arange(len(tiles)), [len(found) for found, _, _ in tiles])
+    rows, columns = (
+        np.array([(tile.rows, tile.columns) for tile in pyramid.tiles], np.int64)
+        .reshape(-1, 2)[indices]
+        .T
+    )
+    places = np.column_stack(
+        [indices, peaks // (rows * columns), peaks // columns % rows, peaks % columns]
+    )
     boxes = window_boxes(pyramid, bank, places)
+    offsets += bank.offset_biases[places[:, 1]]
     refined = apply_offsets(boxes, np.clip(offsets, -_MAX_OFFSET, _MAX_OFFSET))
     return Hits(places, scores, boxes, refined)[np.argsort(-scores, kind="stable")]
 

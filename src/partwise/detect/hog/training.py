@@ -211,7 +211,7 @@ class Trainer:
     def _mine(
         self, pictures: list[int], banks: list[FilterBank], title: str
     ) -> tuple[list[list[Trial]], float]:
-        """Add hard negatives. Returns trials, given a bank for each fold, and the rate of alarms."""
+        """Add hard negatives. Returns trials (given a bank a fold), and the rate of alarms."""
         look = partial(self._look, banks, int(self.areas[pictures].sum()))
         # The caches stay as they are until all pictures are scanned, so threads cannot matter.
         harvested: list[list[Negative]] = [[] for _ in self.components]
