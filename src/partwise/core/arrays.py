@@ -21,7 +21,7 @@ np.empty(31 << 20, np.uint8)
 def aligned_empty(*shape: int) -> Floats:
     """Allocate on a cache line: a lane load that straddles two lines costs twice as much."""
     spare = np.empty(math.prod(shape) * 4 + _CACHE_LINE, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(spare))  # quicker than spare.ctypes
+    address = ctypes.addressof(ctypes.c_char.from_buffer(spare.data))  # spare.ctypes is slow
     return np.ndarray(shape, np.float32, spare, -address % _CACHE_LINE)
 
 

@@ -148,10 +148,14 @@ sqrt, floor, absolute = _unary("sqrt"), _unary("floor"), _unary("fabs")
 minimum, maximum = _extreme("<"), _extreme(">")
 
 
-@intrinsic
-def splat(_: Any, number: Any) -> Any:
-    """The number in each of eight lanes."""
-    return _lanes(number), _lanewise(lambda builder, lanes: lanes)
+def _splatter(count: int) -> Any:
+    def typer(_: Any, number: Any) -> Any:
+        return _Lanes(count)(number), _lanewise(lambda builder, lanes: lanes)
+
+    return intrinsic(typer)
+
+
+splat, splat_wide = _splatter(LANES), _splatter(WIDE)  # the number in every lane
 
 
 @intrinsic

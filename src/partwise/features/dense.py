@@ -8,7 +8,7 @@ import numpy as np
 from partwise.core.arrays import Bools, Doubles, Floats, Ints, aligned_zeros
 from partwise.core.boxes import Size
 from partwise.core.errors import PartwiseError, require
-from partwise.core.lanes import LANES
+from partwise.core.lanes import LANES, WIDE
 from partwise.features.colour_hog import ColourHOG
 from partwise.features.dalal_triggs import DalalTriggsHOG
 from partwise.features.hog31 import HOG31
@@ -78,7 +78,7 @@ class FeatureSpace:
         )
         self.trim: int = side - shape[0]
         self.channels: int = shape[2]
-        self.depth = self.channels // LANES * LANES + LANES
+        self.depth = max(self.channels // LANES * LANES + LANES, WIDE)
         self.padding = (np.arange(self.depth) == self.channels).astype(np.float32)
         order = getattr(extractor, "mirror", None)
         self._mirror: Ints | None = None

@@ -134,7 +134,7 @@ def _frame(
     padding: Floats,
     grid: Floats,
 ) -> None:
-    """Copy features into the rows and columns from start to stop, and fill the rest with padding."""
+    """Copy features into the rows and columns from start to stop, and pad the rest."""
     rows, columns, depth = grid.shape
     for row in range(rows):
         start, stop = across[1:] if along[1] <= row < along[2] else (0, 0)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import Self
 
@@ -11,7 +12,7 @@ import numpy as np
 from partwise.core.arrays import Doubles, Floats, Ints, aligned_empty
 from partwise.core.errors import warn
 from partwise.core.kernel import kernel
-from partwise.core.lanes import LANES, load, peek, poke, splat, total
+from partwise.core.lanes import LANES, WIDE, load_wide, peek, poke, splat_wide, total
 from partwise.features.dense import FeatureSpace
 from partwise.features.pyramid import Pyramid, Tile
 from partwise.imaging.resample import Octaves
@@ -48,6 +49,16 @@ class Template:
     def shape(self) -> tuple[int, int]:
         return self.weights.shape[0], self.weights.shape[1]
 
+    @cached_property
+    def packed(self) -> Floats:
+        """The filter, then its regressors, with each row in whole wide lanes.
+
+        The last load of a row ends with the row, so the weights that it repeats are zero.
+        """
+        filters = np.concatenate([self.weights[None], *([] if self.regression is None else [self.regression])])
+        rows = filters.reshape(len(filters), self.shape[0], -1)
+        return np.insert(rows, [-LANES] * (rows.shape[2] % WIDE), 0, axis=2)
+
     def mirrored(self, space: FeatureSpace) -> Self:
         x0, y0, x1, y1 = self.box
         box = np.array([self.shape[1] - x1, y0, self.shape[1] - x0, y1])
@@ -72,38 +83,34 @@ def _respond(
 ) -> None:
     """``out[i] = weights[first:] . window``, where ``places[i]`` is the window's first cell.
 
-    Eight windows share each load of the weights. Both arrays have eight spare entries.
+    Six windows share each load of the weights. Both arrays have eight spare entries.
     """
     for spare in range(count, count + 8):
         poke(places, spare, peek(places, 0))
     depth = grid.shape[2]
     pitch, run = grid.shape[1] * depth, columns * depth
-    for i in range(0, count, 8):
+    for i in range(0, count, 6):
         a, b = peek(places, i) * depth, peek(places, i + 1) * depth
         c, d = peek(places, i + 2) * depth, peek(places, i + 3) * depth
         e, f = peek(places, i + 4) * depth, peek(places, i + 5) * depth
-        g, h = peek(places, i + 6) * depth, peek(places, i + 7) * depth
-        sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = sum_g = sum_h = splat(0)
+        sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = splat_wide(0)
+        tap = first
         for row in range(rows):
-            shift = first + row * (run - pitch)
-            for at in range(row * pitch, row * pitch + run, LANES):
-                weight = load(weights, at + shift)
-                sum_a += weight * load(grid, a + at)
-                sum_b += weight * load(grid, b + at)
-                sum_c += weight * load(grid, c + at)
-                sum_d += weight * load(grid, d + at)
-                sum_e += weight * load(grid, e + at)
-                sum_f += weight * load(grid, f + at)
-                sum_g += weight * load(grid, g + at)
-                sum_h += weight * load(grid, h + at)
+            for lane in range(0, run, WIDE):
+                at, weight = row * pitch + min(lane, run - WIDE), load_wide(weights, tap)
+                sum_a += weight * load_wide(grid, a + at)
+                sum_b += weight * load_wide(grid, b + at)
+                sum_c += weight * load_wide(grid, c + at)
+                sum_d += weight * load_wide(grid, d + at)
+                sum_e += weight * load_wide(grid, e + at)
+                sum_f += weight * load_wide(grid, f + at)
+                tap += WIDE
         poke(out, i, total(sum_a))
         poke(out, i + 1, total(sum_b))
         poke(out, i + 2, total(sum_c))
         poke(out, i + 3, total(sum_d))
         poke(out, i + 4, total(sum_e))
         poke(out, i + 5, total(sum_f))
-        poke(out, i + 6, total(sum_g))
-        poke(out, i + 7, total(sum_h))
 
 
 @kernel
@@ -152,7 +159,7 @@ def _regress(
             poke(places, end - begin, peek(peaks, end) - k * area)
             end += 1
         for output in range(1, 1 + filters[k, 3]):
-            at = first + output * rows * columns * grid.shape[2]
+            at = first + output * filters[k, 4]
             _respond(grid, weights, at, rows, columns, places, end - begin, sums)
             for i in range(begin, end):
                 poke(out, 4 * i + output - 1, peek(sums, i - begin))
@@ -177,21 +184,13 @@ class FilterBank:
         self.boxes = np.array([template.box for template in templates])
         self.labels = np.array([template.label for template in templates])
         self._levels = [self._level_range(template, min_size, max_size) for template in templates]
-        packed = [
-            np.concatenate(
-                [own.weights[None], *([] if own.regression is None else [own.regression])]
-            )
-            for own in templates
-        ]
+        packed = [template.packed for template in templates]
         starts = [0, *accumulate(filters.size for filters in packed)]
         self._weights = aligned_empty(starts.pop())
         np.concatenate([filters.ravel() for filters in packed], out=self._weights)
-        # Rows of: where the weights start, the window's rows and columns, the number of regressors.
+        # Rows of: first weight, window rows and columns, regressors, weights in one filter.
         self._filters = np.array(
-            [
-                (start, *own.shape[1:3], len(own) - 1)
-                for start, own in zip(starts, packed, strict=True)
-            ]
+            [(start, *own.shape, len(own.packed) - 1, own.packed[0].size) for start, own in zip(starts, templates, strict=True)]
         )
         self.offset_biases = np.array([template.regression_bias for template in templates])
         self._regresses = bool(self._filters[:, 3].any())
@@ -261,7 +260,7 @@ class FilterBank:
         return out
 
     def offsets(self, grid: Floats, peaks: Ints) -> Floats:
-        """Box regression at sorted flat indices into `scores`, in shape (peaks, 4), without biases."""
+        """Box regression at sorted flat indices into `scores`, as (peaks, 4), without biases."""
         out = np.zeros((len(peaks), 4), np.float32)
         if self._regresses and len(peaks):
             places, sums = np.empty(len(peaks) + 8, np.int64), np.empty(len(peaks) + 8, np.float32)
