@@ -17,7 +17,7 @@ def coverage(size, count, start, stride):
     return np.diff(np.clip((edges - low) / width, 0, 1), axis=1)
 
 
-sides = st.integers(1, 40)
+sides = st.one_of(st.integers(1, 40), st.integers(70, 400))
 
 
 @given(sides, sides, sides, sides, st.floats(0.51, 4), st.integers(-3, 20), st.integers(-3, 20))

@@ -55,7 +55,9 @@ class Template:
 
         The last load of a row ends with the row, so the weights that it repeats are zero.
         """
-        filters = np.concatenate([self.weights[None], *([] if self.regression is None else [self.regression])])
+        filters = np.concatenate(
+            [self.weights[None], *([] if self.regression is None else [self.regression])]
+        )
         rows = filters.reshape(len(filters), self.shape[0], -1)
         return np.insert(rows, [-LANES] * (rows.shape[2] % WIDE), 0, axis=2)
 
@@ -190,7 +192,10 @@ class FilterBank:
         np.concatenate([filters.ravel() for filters in packed], out=self._weights)
         # Rows of: first weight, window rows and columns, regressors, weights in one filter.
         self._filters = np.array(
-            [(start, *own.shape, len(own.packed) - 1, own.packed[0].size) for start, own in zip(starts, templates, strict=True)]
+            [
+                (start, *own.shape, len(own.packed) - 1, own.packed[0].size)
+                for start, own in zip(starts, templates, strict=True)
+            ]
         )
         self.offset_biases = np.array([template.regression_bias for template in templates])
         self._regresses = bool(self._filters[:, 3].any())
