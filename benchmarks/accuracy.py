@@ -2,14 +2,19 @@
 
 import functools
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import uiuc
-from common import COCO_SETS, run, with_intervals
+from common import COCO_SETS, interval, photographs, run, with_intervals
+from matplotlib.figure import Figure as Plot
 from PIL import Image
+from shapes import is_found, posed_shape
 
 import partwise as pw
+from partwise.core.arrays import objects
+from partwise.core.figure import Figure
 from partwise.evaluate.detection import score_detections
 
 
@@ -99,6 +104,118 @@ def hog_uiuc_turned(data: Path):
     )
 
 
+def _filled_with_mean_mask(model: pw.ImplicitShapeModel, found: pw.Detections) -> pw.Detections:
+    mask = model.model_.classes[0].mean_mask
+    figures = (
+        Figure(mask, tuple(box), own.size)
+        for box, own in zip(found.boxes, found.figures, strict=True)
+    )
+    return replace(found, figures=objects(figures))
+
+
+def _ism_outlines(data: Path, title: str, model: pw.ImplicitShapeModel, names: tuple[str, ...]):
+    for name in names:
+        train, test = split(data, name)
+        found = detect(model.fit(train), test)
+        yield (
+            f"{title}, {name}: AP50 / mask AP50 / mask IoU",
+            with_intervals(test, found, "ap50", "mask_ap50", "mask_iou", draws=20),
+        )
+        plain = score_detections(test, [_filled_with_mean_mask(model, own) for own in found]).mean
+        yield (
+            f"{title}, {name}, its boxes filled with the mean mask: mask AP50 / mask IoU",
+            f"{plain.mask_ap50:.3f} / {plain.mask_iou:.3f}",
+        )
+
+
+def ism(data: Path):
+    yield from _ism_outlines(data, "ism", pw.ImplicitShapeModel(), COCO_SETS)
+
+
+def ism_published(data: Path):
+    yield from _ism_outlines(
+        data, "ism --published", pw.ImplicitShapeModel.published(), COCO_SETS[:2]
+    )
+
+
+def ism_features(data: Path):
+    """The comparison that chose the default, within the training splits."""
+    for features in ("hog31", "dense:sift", "dog+hessian-laplace:sift", "dog+harris:patch"):
+        model, cells = pw.ImplicitShapeModel(features=features, rescore=False, snap=False), []
+        for name in COCO_SETS[:2]:
+            train = split(data, name)[0]
+            mean = pw.evaluate_detector(model.fit(train[:50]), train[50:]).mean
+            cells.append(f"{mean.ap50:.2f} / {mean.mask_iou:.2f}")
+        yield (
+            f"ism on `{features}`, votes alone: AP50 / mask IoU on pedestrians; horses",
+            "; ".join(cells),
+        )
+
+
+@functools.cache
+def _ism_for_uiuc(data: Path) -> pw.ImplicitShapeModel:
+    return pw.ImplicitShapeModel().fit(uiuc.training_set(data))
+
+
+def ism_uiuc(data: Path):
+    for many_scales, title in ((False, "one scale"), (True, "many scales")):
+        test = uiuc.scenes(data, many_scales)
+        yield (
+            f"ism, UIUC {title}: recall at equal error",
+            uiuc.equal_error(test, detect(_ism_for_uiuc(data), test), many_scales),
+        )
+
+
+def ism_uiuc_variants(data: Path):
+    test = uiuc.scenes(data, many_scales=False)
+    for title, model in {
+        "ism without rescoring and verification": pw.ImplicitShapeModel(
+            rescore=False, verify=False
+        ),
+        "ism --published": pw.ImplicitShapeModel.published(),
+        "ism --published without verification": pw.ImplicitShapeModel.published(verify=False),
+    }.items():
+        found = detect(model.fit(uiuc.training_set(data)), test)
+        yield (
+            f"{title}, UIUC one scale: recall at equal error",
+            uiuc.equal_error(test, found, False),
+        )
+
+
+def occlusion(data: Path):
+    """Also draws occlusion.png in the working folder."""
+    shares, figure = (0, 0.15, 0.3, 0.45, 0.6, 0.8), Plot((5, 3.2), layout="constrained")
+    axes = figure.add_subplot(
+        xlabel="Share of each car covered", ylabel="Recall at 90% precision", ylim=(0, 1.03)
+    )
+    tests = [uiuc.covered(data, share) for share in shares]
+    for name, model in (("ism", _ism_for_uiuc(data)), ("hog", _hog_for_uiuc(data))):
+        curves = [uiuc.curve(test, detect(model, test), False) for test in tests]
+        recalls = [curve.recall[curve.precision >= 0.9].max(initial=0) for curve in curves]
+        axes.plot(shares, recalls, "o-", label=name)
+        yield (
+            f"{name}, UIUC with 30% covered: recall at 90% precision, against uncovered",
+            f"{recalls[2] / recalls[0]:.3f}",
+        )
+    axes.legend()
+    figure.savefig("occlusion.png", dpi=110)
+
+
+def match(data: Path):
+    clutter = photographs(data, (640, 480), 85)
+    cases = (posed_shape(seed, clutter) for seed in range(200))
+    hits = np.array(
+        [
+            is_found(pw.match_shape(template, scene, scales=(0.8, 1.3)), pose)
+            for template, scene, pose in cases
+        ]
+    )
+    yield (
+        "`match`, 200 poses, a quarter hidden: within 2 px, 2 degrees and 3%",
+        f"{hits.mean():.3f} {interval(lambda draw: hits[draw].mean(), 200)}",
+    )
+
+
 def dlib(data: Path):
     from rivals import DlibDetector
 
@@ -116,5 +233,20 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", pw.PartwiseWarning)
     run(
         __doc__,
-        [hog, hog_published, hog_blood_cells, hog_raccoons, hog_uiuc, hog_uiuc_turned, dlib],
+        [
+            hog,
+            hog_published,
+            hog_blood_cells,
+            hog_raccoons,
+            hog_uiuc,
+            hog_uiuc_turned,
+            ism,
+            ism_published,
+            ism_features,
+            ism_uiuc,
+            ism_uiuc_variants,
+            occlusion,
+            match,
+            dlib,
+        ],
     )

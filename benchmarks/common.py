@@ -62,19 +62,18 @@ def interval(figure: Callable[[np.ndarray], float], count: int, draws: int = 200
     return f"({low:.3f} to {high:.3f})"
 
 
-def with_intervals(test: pw.Dataset, found: Sequence[pw.Detections], *figures: str) -> str:
+def with_intervals(
+    test: pw.Dataset, found: Sequence[pw.Detections], *figures: str, draws: int = 60
+) -> str:
     """Figures of `score_detections`, each with its interval."""
     rng = np.random.default_rng(0)
-    draws = [rng.integers(len(test), size=len(test)) for _ in range(_DRAWS)]
+    picks = [rng.integers(len(test), size=len(test)) for _ in range(draws)]
     whole = score_detections(test, found).mean
     drawn = [
-        score_detections([test[i] for i in draw], [found[i] for i in draw]).mean for draw in draws
+        score_detections([test[i] for i in draw], [found[i] for i in draw]).mean for draw in picks
     ]
     cells = []
     for name in figures:
         low, high = np.percentile([getattr(own, name) for own in drawn], [2.5, 97.5])
         cells.append(f"{getattr(whole, name):.3f} ({low:.2f} to {high:.2f})")
     return " / ".join(cells)
-
-
-_DRAWS = 60

@@ -12,6 +12,7 @@ import dlib
 import numpy as np
 from common import COCO_SETS, photographs, race, ratio, run, seconds
 from rivals import DlibDetector
+from shapes import posed_shape
 
 import partwise as pw
 from partwise.learn.svm import fit_svm
@@ -70,6 +71,63 @@ def hog_training(data: Path):
         rival = DlibDetector(train)  # decoding and padding are not counted against dlib
         theirs = seconds(lambda rival=rival: rival.fit(5, threads=2))
         yield f"Training hog on {name} against dlib, two threads", ratio(ours, theirs)
+
+
+def voting(data: Path):
+    pictures = [cv2.cvtColor(own, cv2.COLOR_RGB2GRAY) for own in photographs(data, (640, 480))]
+    sift, ours = cv2.SIFT_create(), pw.LocalFeatures(enlarge=True)
+    counts = [
+        sum(len(ours(pw.as_image(own)).points) for own in pictures),
+        sum(len(sift.detect(own)) for own in pictures),
+    ]
+    times = race(
+        each(pictures, lambda own: ours(pw.as_image(own))),
+        each(pictures, lambda own: sift.detectAndCompute(own, None)),
+        rounds=5,
+    )
+    yield (
+        f"SIFT against OpenCV's, 640x480 ({counts[0] // 6} and {counts[1] // 6} points)",
+        ratio(*np.divide(times, 6)),
+    )
+    edges = [cv2.Canny(own, 100, 200) for own in pictures]
+    times = race(
+        each(edges, lambda own: pw.hough_lines(own, min_votes=120)),
+        each(edges, lambda own: cv2.HoughLines(own, 1, np.pi / 180, 120)),
+    )
+    yield "Lines against `HoughLines`, on the same edge maps", ratio(*np.divide(times, 6))
+    cases = [
+        [np.array(own) for own in posed_shape(seed, photographs(data, (640, 480)))[:2]]
+        for seed in range(6)
+    ]
+    ours, theirs = race(
+        each(cases, lambda case: pw.match_shape(*case, scales=(0.8, 1.3), jobs=1)),
+        each(
+            cases,
+            lambda case: cv2.matchTemplate(case[1], case[0][10:130, 10:130], cv2.TM_CCOEFF_NORMED),
+        ),
+        rounds=5,
+    )
+    yield (
+        "`match`, full turn, scales 0.8 to 1.3, in calls of `matchTemplate`",
+        f"{ours / theirs:.1f} ({ours / 6e-3:.0f} ms against {theirs / 6e-3:.1f} ms)",
+    )
+
+
+def ism(data: Path):
+    train, model = pw.read_dataset(data / "pedestrians/train.json"), pw.ImplicitShapeModel()
+    model.fit(train[:5])  # loads the kernels
+    ours, rival = seconds(lambda: model.fit(train, jobs=2)), DlibDetector(train)
+    sift = cv2.SIFT_create()
+    yield from against(
+        "ism, detecting and outlining pedestrians, against OpenCV's SIFT alone",
+        data,
+        lambda picture: model.detect(picture, jobs=1).masks,
+        lambda picture: sift.detectAndCompute(picture, None),
+    )
+    yield (
+        "Training ism on pedestrians against dlib, two threads",
+        ratio(ours, seconds(lambda: rival.fit(5, threads=2))),
+    )
 
 
 def svm(_: Path):
@@ -138,4 +196,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", pw.PartwiseWarning)
     cv2.setNumThreads(1)
     # The commands come first: a child's peak memory starts from its parent's.
-    run(__doc__, [commands, hog_against_opencv, hog_against_dlib, threads, svm, hog_training])
+    run(
+        __doc__,
+        [commands, hog_against_opencv, hog_against_dlib, threads, svm, hog_training, voting, ism],
+    )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from common import interval
+from PIL import Image
 
 import partwise as pw
 from partwise.core.boxes import around, centres, rotation, sizes
@@ -28,6 +29,26 @@ def scenes(data: Path, many_scales: bool) -> pw.Dataset:
             boxes = [[x, y, x + width, y + 0.4 * width] for y, x, width in entries]
             path = data / f"uiuc_cars/TestImages{ending}/test-{line.split(':')[0]}.pgm"
             samples.append(pw.Sample(path, boxes, "car"))
+    return pw.Dataset(samples)
+
+
+def covered(data: Path, share: float) -> pw.Dataset:
+    """The one-scale scenes, with the left or right of each car under a piece of a background."""
+    rng, backgrounds, samples = (
+        np.random.default_rng(0),
+        sorted((data / "backgrounds").glob("*.jpg")),
+        [],
+    )
+    for sample in scenes(data, many_scales=False):
+        picture, width = Image.open(sample.path).convert("L"), round(100 * share)
+        for x0, y0, x1, _ in sample.boxes.astype(int).tolist():
+            source = Image.open(backgrounds[rng.integers(len(backgrounds))]).convert("L")
+            left, top = rng.integers(np.subtract(source.size, (100, 40)).clip(1)).tolist()
+            picture.paste(
+                source.crop((left, top, left + width, top + 40)),
+                (x0 if rng.random() < 0.5 else x1 - width, y0),
+            )
+        samples.append(pw.Sample(picture, sample.boxes, "car"))
     return pw.Dataset(samples)
 
 

@@ -1,7 +1,5 @@
 """``partwise detect``"""
 
-import os
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +10,6 @@ from typer import Argument, Option
 from partwise.cli import options
 from partwise.cli.console import counted, progress_bars, say
 from partwise.core.errors import require, warn
-from partwise.core.files import replacing
 from partwise.core.workers import spread
 
 if TYPE_CHECKING:
@@ -24,14 +21,15 @@ def detect(
     sources: Annotated[
         list[Path], Argument(metavar="IMAGES...", help="Pictures, folders, or an annotation file.")
     ],
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE.json", help="Default: standard output.")
-    ] = None,
+    output: options.JsonOutput = None,
     draw: Annotated[
         Path | None, Option(metavar="DIR", help="Write annotated pictures here.")
     ] = None,
     heat_map: Annotated[
         Path | None, Option(metavar="DIR", help="Write heat maps of the score here.")
+    ] = None,
+    masks: Annotated[
+        Path | None, Option(metavar="DIR", help="Write PNG masks here, if the model outlines.")
     ] = None,
     threshold: Annotated[
         float | None,
@@ -53,17 +51,25 @@ def detect(
 ) -> None:
     """Find objects in pictures."""
     from partwise.detect.registry import load
-    from partwise.io.results import as_json, result_rows
-    from partwise.plot.annotate import annotate, save_picture
+    from partwise.imaging.decode import read_header
+    from partwise.io.results import result_rows
+    from partwise.plot.annotate import annotate, numbered_masks, save_picture
     from partwise.plot.heat import overlay_heat
 
     detector = load(model)
-    pictures = gather_pictures(sources, images, [folder for folder in (draw, heat_map) if folder])
+    require(
+        detector.outlines or not masks,
+        f"--masks needs a model that outlines, such as --method ism, not {detector.method}.",
+    )
+    pictures = gather_pictures(
+        sources, images, [folder for folder in (draw, heat_map, masks) if folder]
+    )
     paths = [sample.path for sample in pictures if sample.path]
     if output:
         options.check_output(output, [model, *sources, *paths])
-    drawn = output_names(paths, draw, "") if draw else []
-    heated = output_names(paths, heat_map, "-heat") if heat_map else []
+    drawn = options.output_names(paths, draw, "") if draw else []
+    heated = options.output_names(paths, heat_map, "-heat") if heat_map else []
+    masked = options.output_names(paths, masks, "_mask") if masks else []
     ids = _category_ids(pictures, detector.classes_)
     search: dict[str, Any] = {
         "min_size": min_size,
@@ -77,20 +83,21 @@ def detect(
         )
         found = {index: result for index, result in enumerate(results) if result is not None}
     rows = [row for index in found for row in result_rows(pictures[index], found[index], ids)]
-    if not output:
-        sys.stdout.write(as_json(rows))
-    elif found:  # a run that read nothing does not replace earlier results
-        with replacing(output) as stream:
-            stream.write(as_json(rows).encode())
+    if found or not output:  # a run that read nothing does not replace earlier results
+        options.write_rows(rows, output)
 
     def illustrate(index: int) -> None:
         if drawn:
             save_picture(annotate(paths[index], found[index], detector.classes_), drawn[index])
+        if masked:
+            save_picture(
+                numbered_masks(found[index], read_header(paths[index]).size), masked[index]
+            )
         if heated:
             heat = detector.heat_map(paths[index], **search)
             save_picture(overlay_heat(paths[index], heat), heated[index])
 
-    if drawn or heated:
+    if drawn or heated or masked:
         with progress_bars():
             list(spread(illustrate, list(found), jobs, "Drawing"))
     counts = Counter(row["label"] for row in rows)
@@ -128,32 +135,6 @@ def gather_pictures(
         else:
             paths.append(source)
     return Dataset(Sample(path) for path in dict.fromkeys(paths))
-
-
-def output_names(paths: Sequence[Path], folder: Path, ending: str) -> list[Path]:
-    """A file in ``folder`` for each picture: all different, and none of them an input."""
-    from partwise.plot.annotate import JPEG_SUFFIXES
-
-    require(
-        folder.is_dir() or not folder.exists(), f"{folder}: this is a file, but a folder is needed."
-    )
-    absolute = [Path(os.path.normpath(path.absolute())) for path in paths]
-    root = os.path.commonpath([path.parent for path in absolute] or [folder])
-    inputs, taken, targets = {path.resolve() for path in paths}, set(), []
-    for path in absolute:
-        suffix = path.suffix if path.suffix.lower() in JPEG_SUFFIXES else ".png"
-        place, copy = folder / path.parent.relative_to(root), 1
-        target = place / f"{path.stem}{ending}{suffix}"
-        while str(target).casefold() in taken:
-            copy += 1
-            target = place / f"{path.stem}{ending}-{copy}{suffix}"
-        require(
-            target.resolve() not in inputs and (ending or place.resolve() != path.parent.resolve()),
-            f"{folder}: drawing here could replace the pictures themselves. Choose another folder.",
-        )
-        taken.add(str(target).casefold())
-        targets.append(target)
-    return targets
 
 
 def _category_ids(pictures: "Dataset", classes: Sequence[str]) -> dict[str, Any]:

@@ -21,6 +21,7 @@ _COLUMNS = {
     "recall": "recall",
     "F1": "f1",
 }
+_MASK_COLUMNS = {"mask AP50": "mask_ap50", "mask AP": "mask_ap", "mask IoU": "mask_iou"}
 
 
 def evaluate(
@@ -66,11 +67,12 @@ def print_table(evaluation: "Evaluation", how: str) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    numbers = (Column(title, justify="right") for title in ("objects", *_COLUMNS))
+    columns = _COLUMNS | (_MASK_COLUMNS if evaluation.mean.mask_ap is not None else {})
+    numbers = (Column(title, justify="right") for title in ("objects", *columns))
     table = Table("class", *numbers, box=None, pad_edge=False)
     rows = list(evaluation.classes.items())
     for label, figures in rows + [("(mean)", evaluation.mean)] * (len(rows) > 1):
-        values = (f"{getattr(figures, name):.3f}" for name in _COLUMNS.values())
+        values = (f"{getattr(figures, name):.3f}" for name in columns.values())
         table.add_row(Text(printable(label)), str(figures.objects), *values)
     print(f"{how} {counted(evaluation.pictures, 'picture')}.")
     Console(highlight=False, width=1000).print(table)

@@ -13,6 +13,7 @@ from partwise.cli.demo import demo
 from partwise.cli.detect import detect
 from partwise.cli.evaluate import evaluate
 from partwise.cli.explain import explain
+from partwise.cli.match import match
 from partwise.cli.train import train
 from partwise.core.errors import PartwiseError
 
@@ -22,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (train, detect, evaluate, explain, demo):
+for command in (train, detect, evaluate, explain, match, demo):
     app.command()(command)
 
 

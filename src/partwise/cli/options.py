@@ -1,14 +1,16 @@
 """Arguments and options that several commands share."""
 
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from partwise.cli.console import say
 from partwise.core.errors import require
+from partwise.core.files import replacing
 
 if TYPE_CHECKING:
     from partwise.core.dataset import Dataset
@@ -16,7 +18,12 @@ if TYPE_CHECKING:
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 Data = Annotated[
     Path,
-    Argument(metavar="DATA", help="A COCO file, a Pascal VOC folder, or a flat folder of crops."),
+    Argument(
+        metavar="DATA", help="A COCO file, a Pascal VOC folder, pictures with masks, or crops."
+    ),
+]
+JsonOutput = Annotated[
+    Path | None, Option("--output", "-o", metavar="FILE.json", help="Default: standard output.")
 ]
 Images = Annotated[
     Path | None,
@@ -77,3 +84,40 @@ def check_output(path: Path, inputs: Iterable[Path | None]) -> None:
         folder = next(above for above in path.absolute().parents if above.exists())
         writable = folder.is_dir() and os.access(folder, os.W_OK)
         require(writable, f"{path}: cannot be written, since {folder} is not a writable folder.")
+
+
+def output_names(paths: Sequence[Path], folder: Path, ending: str) -> list[Path]:
+    """A file in ``folder`` for each picture: all different, and none of them an input."""
+    from partwise.plot.annotate import JPEG_SUFFIXES
+
+    require(
+        folder.is_dir() or not folder.exists(), f"{folder}: this is a file, but a folder is needed."
+    )
+    absolute = [Path(os.path.normpath(path.absolute())) for path in paths]
+    root = os.path.commonpath([path.parent for path in absolute] or [folder])
+    inputs, taken, targets = {path.resolve() for path in paths}, set(), []
+    for path in absolute:
+        suffix = path.suffix if path.suffix.lower() in JPEG_SUFFIXES and not ending else ".png"
+        place, copy = folder / path.parent.relative_to(root), 1
+        target = place / f"{path.stem}{ending}{suffix}"
+        while str(target).casefold() in taken:
+            copy += 1
+            target = place / f"{path.stem}{ending}-{copy}{suffix}"
+        require(
+            target.resolve() not in inputs and place.resolve() != path.parent.resolve(),
+            f"{folder}: writing here could replace the pictures or their masks. Choose another "
+            "folder.",
+        )
+        taken.add(str(target).casefold())
+        targets.append(target)
+    return targets
+
+
+def write_rows(rows: list[dict[str, Any]], output: Path | None) -> None:
+    from partwise.io.results import as_json
+
+    if output:
+        with replacing(output) as stream:
+            stream.write(as_json(rows).encode())
+    else:
+        sys.stdout.write(as_json(rows))

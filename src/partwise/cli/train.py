@@ -18,7 +18,7 @@ def train(
     data: options.Data,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model to write.")],
     method: Annotated[
-        str | None, Option(metavar="NAME", help="hog. Default: what suits the data.")
+        str | None, Option(metavar="NAME", help="hog, or ism for outlines. Default: hog.")
     ] = None,
     labels: options.Labels = None,
     negatives: options.Negatives = None,
@@ -29,8 +29,12 @@ def train(
     ] = True,
     features: Annotated[
         str | None,
-        Option(metavar="NAME", help="For hog: colour-hog, hog31 or dalal-triggs."),
+        Option(metavar="NAME", help="colour-hog, hog31 or dalal-triggs; for ism also POINTS:sift."),
     ] = None,
+    motion: Annotated[
+        bool,
+        Option("--motion", help="DATA is a folder of frames of a fixed camera: learn what moves."),
+    ] = False,
     published: Annotated[
         bool, Option("--published", help="Follow the method's paper, without our departures.")
     ] = False,
@@ -45,17 +49,24 @@ def train(
     """Learn a detector from labelled pictures."""
     from partwise.detect.registry import METHODS
     from partwise.evaluate.detection import cross_validate
+    from partwise.io.folders import read_motion
 
     require(
         method in (None, *METHODS), f"There is no method {method!r}; choose {', '.join(METHODS)}."
     )
-    dataset = options.read_data(data, images, split, labels, negatives, ("train", "trainval"))
+    if motion:
+        dataset = read_motion(data, labels, negatives)
+    else:
+        dataset = options.read_data(data, images, split, labels, negatives, ("train", "trainval"))
     options.check_output(output, [data, *(sample.path for sample in dataset)])
     counts = ", ".join(f"{count} {label}" for label, count in dataset.counts().items())
     say(f"Read {counted(len(dataset), 'picture')} with {counts or 'no objects'}.")
     if method is None:
         method = "hog"
-        say(f"Using --method {method}, the detector for boxes and crops.")
+        say(
+            f"Using --method {method}, the detector for boxes and crops. For outlines, use "
+            "--method ism."
+        )
     settings: dict[str, Any] = {"mirror": mirror, "seed": seed} | (
         {"features": features} if features else {}
     )

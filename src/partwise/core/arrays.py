@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,11 @@ def aligned_empty(*shape: int) -> Floats:
     spare = np.empty(math.prod(shape) * 4 + _CACHE_LINE, np.uint8)
     address = ctypes.addressof(ctypes.c_char.from_buffer(spare.data))  # spare.ctypes is slow
     return np.ndarray(shape, np.float32, spare, -address % _CACHE_LINE)
+
+
+def objects(items: Iterable[object]) -> NDArray[np.object_]:
+    """One entry for each item, even if the items are arrays of one shape."""
+    return np.fromiter(items, object)
 
 
 def aligned_zeros(*shape: int) -> Floats:

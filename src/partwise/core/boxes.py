@@ -7,6 +7,7 @@ from partwise.core.arrays import Doubles
 from partwise.core.errors import PartwiseError, require
 
 Size = tuple[int, int]  # width, height
+MIRRORED_OFFSETS = np.array([-1, 1, 1, 1])  # the signs that mirror `offsets_between`
 
 
 def as_boxes(boxes: ArrayLike, name: str = "boxes") -> Doubles:
@@ -36,6 +37,10 @@ def areas(boxes: Doubles) -> Doubles:
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
+def log_aspects(extents: Doubles) -> Doubles:
+    return np.log(extents[..., 0] / extents[..., 1])
+
+
 def around(middles: Doubles, extents: Doubles) -> Doubles:
     """Boxes with these centres and sizes."""
     return np.concatenate([middles - extents / 2, middles + extents / 2], axis=-1)
@@ -52,6 +57,12 @@ def as_xywh(boxes: Doubles) -> Doubles:
 def corners(boxes: Doubles) -> Doubles:
     """Corners in shape (n, 4, 2), clockwise from the top left."""
     return boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+
+
+def turned_corners(boxes: Doubles, degrees: Doubles) -> Doubles:
+    """The corners of boxes that are turned about their centres, counter-clockwise as seen."""
+    middles = centres(boxes)[:, None]
+    return middles + np.einsum("nij,nkj->nki", rotation(degrees), corners(boxes) - middles)
 
 
 def bounds(points: Doubles) -> Doubles:
@@ -81,6 +92,13 @@ def offsets_between(start: Doubles, goal: Doubles) -> Doubles:
     """``(dx / w, dy / h, log(w' / w), log(h' / h))``: the targets of box regression."""
     shift = (centres(goal) - centres(start)) / sizes(start)
     return np.concatenate([shift, np.log(sizes(goal) / sizes(start))], axis=-1)
+
+
+def offsets_to_objects(start: Doubles, objects: Doubles, size: Size) -> Doubles:
+    """`offsets_between`, where any edge beyond the picture is right for an object that it cuts."""
+    cut = np.hstack([objects[:, :2] <= 1, objects[:, 2:] >= np.subtract(size, 1)])
+    outer = np.hstack([np.minimum(start, objects)[:, :2], np.maximum(start, objects)[:, 2:]])
+    return offsets_between(start, np.where(cut, outer, objects))
 
 
 def apply_offsets(start: Doubles, offsets: Doubles) -> Doubles:

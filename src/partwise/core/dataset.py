@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, Self, overload
@@ -32,7 +33,8 @@ class Sample:
     labels : n strings, or one for all
     ignore : n booleans
         Objects that count neither as positive nor as negative.
-    outlines : n functions that return a mask, or None
+    poses : n strings, such as "left" and "right", or one for all. An empty one is unknown.
+    outlines : n boolean masks of the picture's size, or n functions that return one
     name, image_id
         What the annotation file calls the picture.
     """
@@ -41,6 +43,7 @@ class Sample:
     boxes: Doubles
     labels: NDArray[np.str_]
     ignore: Bools
+    poses: NDArray[np.str_]
     outlines: Sequence[Callable[[], Bools]] | None = field(repr=False)
     name: str
     image_id: int | str | None
@@ -52,19 +55,32 @@ class Sample:
         labels: str | ArrayLike = "object",
         *,
         ignore: ArrayLike = False,
-        outlines: Sequence[Callable[[], Bools]] | None = None,
+        poses: str | ArrayLike = "",
+        outlines: Iterable[Callable[[], Bools] | ArrayLike] | None = None,
         name: str | None = None,
         image_id: int | str | None = None,
     ) -> None:
         name = name or (os.fspath(image) if isinstance(image, str | os.PathLike) else "picture")
         boxes = as_boxes(boxes, f"{name}: boxes")
-        columns = {"labels": np.asarray(labels, str), "ignore": np.asarray(ignore, bool)}
+        columns = {
+            "labels": np.asarray(labels, str),
+            "ignore": np.asarray(ignore, bool),
+            "poses": np.asarray(poses, str),
+        }
         for title, column in columns.items():
             require(
                 column.shape in ((), (len(boxes),)),
                 f"{name}: there are {len(boxes)} boxes but {title} has shape {column.shape}.",
             )
             columns[title] = np.broadcast_to(column, len(boxes)).copy()
+        if outlines is not None:
+            outlines = [
+                own if callable(own) else partial(np.asarray, own, bool) for own in outlines
+            ]
+            require(
+                len(outlines) == len(boxes),
+                f"{name}: there are {len(boxes)} boxes but {len(outlines)} masks.",
+            )
         vars(self).update(
             columns, image=image, boxes=boxes, outlines=outlines, name=name, image_id=image_id
         )
@@ -86,6 +102,7 @@ class Sample:
             boxes=self.boxes[chosen],
             labels=self.labels[chosen],
             ignore=self.ignore[chosen],
+            poses=self.poses[chosen],
             outlines=outlines,
         )
 

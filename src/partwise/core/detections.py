@@ -1,15 +1,18 @@
 """What a detector found in one picture."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from partwise.core.arrays import Bools, Doubles
+from partwise.core.arrays import Bools, Doubles, Floats
 from partwise.core.boxes import as_boxes
 from partwise.core.errors import require
+from partwise.core.figure import Figure
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +28,13 @@ class Detections:
     angles, corners : (n,) and (n, 4, 2) floats, or None
         After a search over angles: degrees counter-clockwise as seen, and the corners of the
         turned box, clockwise from the object's own top left. ``boxes`` then encloses the corners.
-    masks, parts : arrays or None
-        For models that outline objects or place parts.
+    figures : (n,) `Figure` objects, or None
+        Outlines in little memory. `masks` and `confidence` spell them out for the whole picture.
+    voters : (n,) arrays, or None
+        The features that voted for each object, as rows of (x, y, size, share of the vote).
+    poses : (n,) strings, or None
+    parts : array or None
+        For models that place parts.
     """
 
     boxes: Doubles = field(default_factory=lambda: np.empty((0, 4)))
@@ -34,7 +42,9 @@ class Detections:
     labels: NDArray[np.str_] = field(default_factory=lambda: np.empty(0, str))
     angles: Doubles | None = None
     corners: Doubles | None = None
-    masks: Bools | None = None
+    figures: NDArray[np.object_] | None = None
+    voters: NDArray[np.object_] | None = None
+    poses: NDArray[np.str_] | None = None
     parts: Doubles | None = None
 
     def __post_init__(self) -> None:
@@ -46,6 +56,25 @@ class Detections:
                 len(column) == len(self),
                 f"There are {len(self)} boxes but {len(column)} {name}; each box needs one.",
             )
+
+    @cached_property
+    def masks(self) -> Bools | None:
+        """Each object's pixels, in shape (n, height, width)."""
+        return self._spelled_out(Figure.mask, bool)
+
+    @cached_property
+    def confidence(self) -> Floats | None:
+        """``p(figure) / (p(figure) + p(ground))`` for each object, in shape (n, height, width)."""
+        return self._spelled_out(Figure.confidence, np.float32)
+
+    def _spelled_out(self, spell: Callable[[Figure], Any], dtype: type) -> Any:
+        if self.figures is None:
+            return None
+        return (
+            np.array([spell(own) for own in self.figures])
+            if len(self)
+            else np.empty((0, 0, 0), dtype)
+        )
 
     def _columns(self) -> dict[str, Any]:
         columns = {column.name: getattr(self, column.name) for column in fields(self)}

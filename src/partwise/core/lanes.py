@@ -175,6 +175,36 @@ def lower_half(_: Any) -> Any:
 
 
 @intrinsic
+def lane_bits(_: Any, mask: Any) -> Any:
+    """A whole number with one bit set for each true lane; so it is true if any lane is."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        return builder.zext(builder.bitcast(value, ir.IntType(mask.count)), ir.IntType(64))
+
+    return types.int64(mask), _lanewise(emit)
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def lane_index(_: Any, lanes: Any, lane: Any) -> Any:
+    """One lane, truncated to a whole number."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.extract_element(
+            builder.fptosi(values[0], ir.VectorType(_INT, lanes.count)), values[1]
+        )
+
+    return types.int32(lanes, types.intp), generate
+
+
+@intrinsic
 def total(_: Any, lanes: Any) -> Any:
     """The sum of the lanes, added in a fixed order."""
 

@@ -24,6 +24,13 @@ USUAL_LIMIT = 100
 _ANGLE_STEP = 10
 
 
+def check_angles(angles: tuple[float, float]) -> None:
+    require(
+        np.shape(angles) == (2,) and 0 <= angles[1] - angles[0] <= 360,
+        f"angles is {angles}, but two angles are needed, the smaller first and at most 360 apart.",
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Search:
     """The checked options of one call of `Detector.detect`."""
@@ -53,12 +60,8 @@ class Search:
             self.scale_step is None or 1.01 <= self.scale_step <= 4,
             f"scale_step is {self.scale_step}, but it must lie between 1.01 and 4.",
         )
-        require(
-            self.angles is None
-            or (np.shape(self.angles) == (2,) and 0 <= self.angles[1] - self.angles[0] <= 360),
-            f"angles is {self.angles}, but two angles are needed, the smaller first and at most "
-            "360 apart.",
-        )
+        if self.angles is not None:
+            check_angles(self.angles)
         require(
             self.max_detections is None or self.max_detections >= 1,
             f"max_detections is {self.max_detections}, but it must be at least 1.",
@@ -83,6 +86,7 @@ class Detector(ABC):
     """
 
     method: ClassVar[str]
+    outlines: ClassVar[bool] = False
     classes_: list[str]
     threshold_: float
     suspects_: Sequence[Suspect] = ()

@@ -24,7 +24,7 @@ _FEATHER = 0.12  # of the crop's side
 
 
 def is_crop(sample: Sample) -> bool:
-    if len(sample.boxes) != 1 or sample.ignore[0]:
+    if len(sample.boxes) != 1 or sample.ignore[0] or sample.outlines:
         return False
     return bool(areas(sample.boxes)[0] >= math.prod(read_header(sample.image).size))
 
@@ -102,7 +102,11 @@ def _paste(
     region += opacity * (np.pad(crop, ((0, 0), *padding), mode="symmetric") - region)
     pixels = canvas.round().clip(0, 255).astype(np.uint8).transpose(1, 2, 0)
     return Sample(
-        pixels, [[left, top, left + width, top + height]], sample.labels, name=sample.name
+        pixels,
+        [[left, top, left + width, top + height]],
+        sample.labels,
+        poses=sample.poses,
+        name=sample.name,
     )
 
 

@@ -7,8 +7,9 @@ from partwise.core.files import PathLike
 from partwise.core.model_file import read_model_file
 from partwise.detect.base import Detector
 from partwise.detect.hog.detector import HOGDetector
+from partwise.detect.ism.detector import ImplicitShapeModel
 
-METHODS: dict[str, type[Detector]] = {"hog": HOGDetector}
+METHODS: dict[str, type[Detector]] = {"hog": HOGDetector, "ism": ImplicitShapeModel}
 
 
 def load(path: PathLike, *, extractor: Any = None) -> Detector:

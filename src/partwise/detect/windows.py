@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from partwise.core.arrays import Doubles, Floats
-from partwise.core.boxes import around, bounds, centres, clip, corners, rotation, sizes
+from partwise.core.boxes import around, bounds, centres, clip, sizes, turned_corners
 from partwise.core.detections import Detections
 from partwise.core.workers import spread
 from partwise.detect.base import USUAL_LIMIT, Search
@@ -58,30 +58,28 @@ def find_objects(
     objects = np.concatenate(merged)
     objects = objects[np.argsort(-objects[:, 4], kind="stable")]
     labels = np.array(classes)[objects[:, 6].astype(int)]
-    return report(objects[:, :4], objects[:, 4], labels, objects[:, 5], picture, search)
+    turned = None if search.angles is None else objects[:, 5]
+    return report(Detections(objects[:, :4], objects[:, 4], labels, turned), picture, search)
 
 
-def report(
-    boxes: Doubles,
-    scores: Doubles,
-    labels: NDArray[np.str_],
-    angles: Doubles,
-    picture: Octaves,
-    search: Search,
-) -> Detections:
+def report(found: Detections, picture: Octaves, search: Search) -> Detections:
     """Apply the threshold and the limits on size, turn boxes by their angles, and clip them."""
-    size, heights = (picture.width, picture.height), sizes(boxes)[:, 1]
+    size, heights = (picture.width, picture.height), sizes(found.boxes)[:, 1]
     zoom = np.clip(heights, search.min_size or 0, search.max_size or math.inf) / heights
-    boxes = around(centres(boxes), sizes(boxes) * zoom[:, None])
-    wanted = (scores >= search.threshold) & (np.abs(np.log(zoom)) <= math.log(_SIZE_TOLERANCE))
-    if search.angles is None:
-        found = Detections(clip(boxes, size), scores, labels)
+    boxes = around(centres(found.boxes), sizes(found.boxes) * zoom[:, None])
+    wanted = (found.scores >= search.threshold) & (
+        np.abs(np.log(zoom)) <= math.log(_SIZE_TOLERANCE)
+    )
+    if found.angles is None:
+        found = replace(found, boxes=clip(boxes, size))
         wanted &= sizes(found.boxes)[:, 1] >= (search.min_size or 0) - 1e-6
     else:
-        middles = centres(boxes)[:, None]
-        points = middles + np.einsum("nij,nkj->nki", rotation(angles), corners(boxes) - middles)
-        found = Detections(
-            clip(bounds(points), size), scores, labels, 180 - (180 - angles) % 360, points
+        points = turned_corners(boxes, found.angles)
+        found = replace(
+            found,
+            boxes=clip(bounds(points), size),
+            angles=180 - (180 - found.angles) % 360,
+            corners=points,
         )
     return found[wanted & (sizes(found.boxes) >= 1).all(axis=1)]
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from partwise.core.detections import Detections
 from partwise.core.errors import require, warn
 from partwise.evaluate.coco import coco_average_precision
 from partwise.evaluate.curves import Curve
+from partwise.evaluate.masks import encode_masks, mean_mask_iou
 from partwise.evaluate.matching import match
 from partwise.imaging.samples import readable
 
@@ -43,6 +44,10 @@ class Figures:
     recall: float
     f1: float
     best_f1: float
+    # Where both the model and the labels have outlines:
+    mask_ap: float | None = None
+    mask_ap50: float | None = None
+    mask_iou: float | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,11 @@ class Evaluation:
     def mean(self) -> Figures:
         """The mean over classes; ``objects`` is their sum."""
         rows = [asdict(figures) for figures in self.classes.values()]
-        means: dict[str, Any] = {key: float(np.mean([row[key] for row in rows])) for key in rows[0]}
+        means: dict[str, Any] = {
+            key: float(np.mean([row[key] for row in rows]))
+            for key, value in rows[0].items()
+            if value is not None
+        }
         return Figures(**{**means, "objects": sum(row["objects"] for row in rows)})
 
     def as_dict(self) -> dict[str, Any]:
@@ -128,6 +137,17 @@ def score_detections(
             f1=f1,
             best_f1=curve.best_f1()[0],
         )
+    if masks := encode_masks(samples, found):
+        for label, by_iou in zip(
+            labels, coco_average_precision(samples, found, labels, masks).tolist(), strict=True
+        ):
+            overlap = mean_mask_iou(samples, found, masks, label)
+            classes[label] = replace(
+                classes[label],
+                mask_ap=float(np.mean(by_iou)),
+                mask_ap50=by_iou[0],
+                mask_iou=overlap,
+            )
     return Evaluation(len(samples), threshold, classes, curves)
 
 

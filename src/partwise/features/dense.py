@@ -1,13 +1,12 @@
 """Dense extractors, and what detectors need to know about the grids that they make."""
 
-from dataclasses import asdict
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from partwise.core.arrays import Bools, Doubles, Floats, Ints, aligned_zeros
 from partwise.core.boxes import Size
-from partwise.core.errors import PartwiseError, require
+from partwise.core.errors import require
 from partwise.core.lanes import LANES, WIDE
 from partwise.features.colour_hog import ColourHOG
 from partwise.features.dalal_triggs import DalalTriggsHOG
@@ -18,11 +17,7 @@ from partwise.imaging.resample import Octaves
 HALO = 2
 _BATCH = 32  # windows that are described at once
 
-_BUILT_IN: dict[str, Any] = {
-    "colour-hog": ColourHOG,
-    "hog31": HOG31,
-    "dalal-triggs": DalalTriggsHOG,
-}
+_BUILT_IN = (ColourHOG, HOG31, DalalTriggsHOG)
 
 
 class DenseExtractor(Protocol):
@@ -37,30 +32,6 @@ class DenseExtractor(Protocol):
     def cell_size(self) -> int: ...
 
     def __call__(self, image: Floats) -> Floats: ...
-
-
-def describe_extractor(extractor: DenseExtractor) -> dict[str, Any]:
-    """The entry of a model file's header. Of a user's own extractor, only the name is kept."""
-    for kind, built_in in _BUILT_IN.items():
-        if type(extractor) is built_in:
-            return {"kind": kind, **asdict(extractor)}  # type: ignore[call-overload]
-    return {"kind": "custom", "name": type(extractor).__qualname__}
-
-
-def make_extractor(kind: str, **settings: Any) -> DenseExtractor:
-    require(kind in _BUILT_IN, f"There are no features {kind!r}; choose {' or '.join(_BUILT_IN)}.")
-    return _BUILT_IN[kind](**settings)
-
-
-def restore_extractor(entry: dict[str, Any], given: DenseExtractor | None) -> DenseExtractor:
-    if entry["kind"] != "custom":
-        return make_extractor(**entry)
-    if given is None:
-        raise PartwiseError(
-            f"it was trained with the extractor {entry['name']}. Pass that to "
-            "partwise.load(path, extractor=...)"
-        )
-    return given
 
 
 class FeatureSpace:
@@ -91,7 +62,7 @@ class FeatureSpace:
 
     def describe(self, image: Floats) -> Floats:
         """The grid of a whole image, in shape (rows, columns, depth)."""
-        if type(self.extractor) in _BUILT_IN.values():
+        if type(self.extractor) in _BUILT_IN:
             return self.extractor.in_whole_lanes(image)  # type: ignore[attr-defined]
         features = self.extractor(image)
         rows, columns = (max(side // self.cell - self.trim, 0) for side in image.shape[1:])

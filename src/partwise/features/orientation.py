@@ -94,7 +94,7 @@ def two_strips(count: int, size: int) -> Floats:
 
 
 @step
-def _angle_in_bins(dx: Lanes, dy: Lanes) -> Lanes:
+def angle_in_bins(dx: Lanes, dy: Lanes) -> Lanes:
     """The angle of (dx, dy) in 0..18, by Abramowitz and Stegun's formula 4.4.47 (error 1e-5)."""
     across, along = absolute(dx), absolute(dy)
     ratio = minimum(across, along) / maximum(maximum(across, along), 1e-20)
@@ -154,7 +154,7 @@ def _vote_row(image: Floats, y: int, line: int, plan: Pooling) -> None:
         for channel in (0, channels // 2, channels - 1):
             prefetch(image, (channel * height + y + 2) * width + x - WIDE)
         magnitude = sqrt(dx * dx + dy * dy)
-        position = _angle_in_bins(dx, dy) - plan.first_centre
+        position = angle_in_bins(dx, dy) - plan.first_centre
         position -= plan.bins * floor(position * (1 / plan.bins))
         # The clamp also turns NaN into a slot that exists.
         lower = floor(minimum(maximum(position, 0), plan.bins - 1))

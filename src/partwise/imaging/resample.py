@@ -6,6 +6,7 @@ edge pixel repeats.
 
 import math
 import threading
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -36,7 +37,8 @@ def _resize(
     image: Floats,
     left: float,
     top: float,
-    stride: float,
+    across: float,
+    along: float,
     first_row: Ints,
     row_weights: Floats,
     first_column: Ints,
@@ -47,8 +49,8 @@ def _resize(
     """Blend rows, then turn eight of them on their side, so that columns blend in lanes too."""
     channels, height, width = image.shape
     _, out_height, out_width = out.shape
-    _plan_taps(top, stride, height, first_row, row_weights)
-    _plan_taps(left, stride, width, first_column, column_weights)
+    _plan_taps(top, along, height, first_row, row_weights)
+    _plan_taps(left, across, width, first_column, column_weights)
     begin = min(peek(first_column, 0), width - LANES)
     span = max(peek(first_column, out_width - 1) + _TAPS - begin, LANES)
     pitch = (span + LANES - 1) // LANES * LANES
@@ -87,19 +89,20 @@ def _resize(
 
 
 def _resize_gently(
-    image: Floats, stride: float, left: float, top: float, height: int, width: int
+    image: Floats, across: float, along: float, left: float, top: float, height: int, width: int
 ) -> Floats:
-    """Resize with a stride of at most 2."""
+    """Resize with strides of at most 2."""
     if min(image.shape[1:]) < LANES:
         image = np.pad(image, ((0, 0), (0, LANES), (0, LANES)), mode="edge")
     rows, columns = max(height, LANES), max(width, LANES)
     out = aligned_empty(len(image), rows, columns)
-    span = math.ceil(columns * stride) + 3 * LANES
+    span = math.ceil(columns * across) + 3 * LANES
     _resize(
         image,
         float(left),
         float(top),
-        float(stride),
+        float(across),
+        float(along),
         np.empty(rows, np.int64),
         np.empty(_TAPS * rows, np.float32),
         np.empty(columns, np.int64),
@@ -111,36 +114,38 @@ def _resize_gently(
 
 
 @kernel
-def _warp(image: Floats, matrix: Doubles, top: int, rows: int, out: Floats) -> None:
+def _warp(image: Floats, matrices: Doubles, out: Floats) -> None:
     channels, height, width = image.shape
-    _, out_height, out_width = out.shape
-    xx, xy, x0, yx, yy, y0 = (
-        matrix[0, 0],
-        matrix[0, 1],
-        matrix[0, 2],
-        matrix[1, 0],
-        matrix[1, 1],
-        matrix[1, 2],
-    )
+    _, count, rows, columns = out.shape
     right, down = min(width - 1, 1), min(height - 1, 1) * width
-    for row in range(rows):
-        row_x, row_y = (
-            xy * (row + 0.5) + x0 + 0.5 * xx - 0.5,
-            yy * (row + 0.5) + y0 + 0.5 * yx - 0.5,
-        )
-        for column in range(out_width):
-            x = min(max(row_x + xx * column, 0.0), width - 1.0)
-            y = min(max(row_y + yx * column, 0.0), height - 1.0)
+    for line in range(count * rows):
+        first, v = line // rows * 6, line % rows + 0.5
+        xx, yx = peek(matrices, first), peek(matrices, first + 3)
+        row_x = peek(matrices, first + 1) * v + peek(matrices, first + 2) + 0.5 * xx - 0.5
+        row_y = peek(matrices, first + 4) * v + peek(matrices, first + 5) + 0.5 * yx - 0.5
+        for column in range(columns):
+            x = min(max(0.0, row_x + xx * column), width - 1.0)
+            y = min(max(0.0, row_y + yx * column), height - 1.0)
             left, upper = min(int(x), width - 1 - right), min(int(y), max(height - 2, 0))
             across, along = np.float32(x - left), np.float32(y - upper)
-            at, to = upper * width + left, (top + row) * out_width + column
+            at, to = upper * width + left, line * columns + column
             for _ in range(channels):
                 a, b = peek(image, at), peek(image, at + down)
                 a += across * (peek(image, at + right) - a)
                 b += across * (peek(image, at + down + right) - b)
                 poke(out, to, a + along * (b - a))
                 at += height * width
-                to += out_height * out_width
+                to += count * rows * columns
+
+
+def sample_patches(image: Floats, matrices: Doubles, height: int, width: int) -> Floats:
+    """Bilinear samples in shape (channels, n, height, width), with no smoothing.
+
+    Each 2 x 3 matrix maps a patch's points to the image's.
+    """
+    out = aligned_empty(len(image), len(matrices), height, width)
+    _warp(image, np.ascontiguousarray(np.nan_to_num(matrices), np.float64), out)
+    return out
 
 
 class Octaves:
@@ -156,7 +161,7 @@ class Octaves:
             while len(self._images) <= times:
                 _, height, width = self._images[-1].shape
                 size = (height + 1) // 2, (width + 1) // 2
-                self._images.append(_resize_gently(self._images[-1], 2, 0, 0, *size))
+                self._images.append(_resize_gently(self._images[-1], 2, 2, 0, 0, *size))
         return self._images[times]
 
     def resize(self, scale: float, height: int, width: int, left: int = 0, top: int = 0) -> Floats:
@@ -168,17 +173,36 @@ class Octaves:
         image, stride = self._halved(times), 1 / (scale * 2**times)
         if math.isclose(stride, 1) and (left, top, height, width) == (0, 0, *image.shape[1:]):
             return image
-        return _resize_gently(image, stride, left * stride, top * stride, height, width)
+        return _resize_gently(image, stride, stride, left * stride, top * stride, height, width)
 
     def warp(self, matrices: Doubles, height: int, width: int) -> Floats:
         """Sample one patch for each 2 x 3 matrix, which maps the patch's points to the image's.
 
         The patches are stacked top to bottom, in shape ``(channels, n * height, width)``.
         """
-        out = np.empty((self.channels, len(matrices) * height, width), np.float32)
         areas = matrices[:, 0, 0] * matrices[:, 1, 1] - matrices[:, 0, 1] * matrices[:, 1, 0]
-        for index, area in enumerate(np.abs(areas).tolist()):
-            # A stride of 0.8 to 1.6 makes bilinear sampling about as soft as `resize`.
-            times = max(0, math.floor(math.log2(math.sqrt(area) / 0.8)))
-            _warp(self._halved(times), matrices[index] / 2**times, index * height, height, out)
-        return out
+        # A stride of 0.8 to 1.6 makes bilinear sampling about as soft as `resize`.
+        halvings = np.floor(np.log2(np.sqrt(np.abs(areas)) / 0.8)).clip(0).astype(int)
+        out = np.empty((self.channels, len(matrices), height, width), np.float32)
+        for times in set(halvings.tolist()):
+            own = halvings == times
+            out[:, own] = sample_patches(
+                self._halved(times), matrices[own] / 2**times, height, width
+            )
+        return out.reshape(self.channels, -1, width)
+
+    def crop(self, box: Sequence[float], height: int, width: int) -> Floats:
+        """Resize the contents of ``x0, y0, x1, y1`` to any shape, faster than `warp`."""
+        x0, y0, x1, y1 = box
+        across, along = (x1 - x0) / width, (y1 - y0) / height
+        times = max(0, math.ceil(math.log2(max(across, along)) - 1 - 1e-9))
+        shrink = 0.5**times
+        return _resize_gently(
+            self._halved(times),
+            across * shrink,
+            along * shrink,
+            x0 * shrink,
+            y0 * shrink,
+            height,
+            width,
+        )

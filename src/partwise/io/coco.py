@@ -12,7 +12,7 @@ from partwise.core.arrays import Bools
 from partwise.core.boxes import Size
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import PartwiseError, require, warn
-from partwise.io.pictures import PictureFinder, as_flag, as_number, fit_to_picture
+from partwise.io.pictures import PictureFinder, as_flag, as_number, as_pose, fit_to_picture
 
 
 def read_coco(path: Path, images: Path | None) -> Dataset:
@@ -100,6 +100,7 @@ def _read_picture(
             any(as_flag(row.get(key)) for key in ("iscrowd", "ignore", "difficult"))
             for _, row in objects
         ],
+        poses=[_pose(row) for _, row in objects],
         name=name,
         image_id=picture["id"],
     )
@@ -107,6 +108,13 @@ def _read_picture(
     if any(row.get("segmentation") for _, row in objects):
         decoders = [partial(_decode_mask, where, row.get("segmentation")) for where, row in objects]
     return fit_to_picture(sample, (width, height), decoders)
+
+
+def _pose(row: dict[str, Any]) -> str:
+    attributes = row.get("attributes")
+    return as_pose(
+        row.get("pose", attributes.get("pose") if isinstance(attributes, dict) else None)
+    )
 
 
 def _box(where: str, row: dict[str, Any]) -> list[float]:

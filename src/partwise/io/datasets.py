@@ -7,7 +7,8 @@ from partwise.core.dataset import Dataset
 from partwise.core.errors import PartwiseError, require
 from partwise.core.files import PathLike
 from partwise.io.coco import read_coco
-from partwise.io.folders import read_backgrounds, read_crops
+from partwise.io.folders import class_name, read_backgrounds, read_crops
+from partwise.io.masks import attach_masks, pair_with_masks, read_masked
 from partwise.io.voc import find_annotations, find_splits, read_voc, read_voc_split
 
 ANNOTATION_SUFFIXES = frozenset({".json", ".xml", ".txt"})
@@ -26,7 +27,8 @@ def read_dataset(
     Parameters
     ----------
     path
-        A COCO file; a Pascal VOC folder, XML file or ImageSets list; or a flat folder of crops.
+        A COCO file; a Pascal VOC folder, XML file or ImageSets list; a folder of pictures with
+        PNG masks; or a flat folder of crops.
     images
         The folder of the pictures, where they do not lie near the annotations.
     split
@@ -52,6 +54,7 @@ def read_dataset(
         f"{source}: none of its pictures was found; the first would be {dataset[0].path}. "
         "Name their folder with --images.",
     )
+    dataset = attach_masks(dataset)
     if labels:
         dataset = dataset.only([labels] if isinstance(labels, str) else labels)
     return dataset + read_backgrounds(backgrounds) if backgrounds else dataset
@@ -89,6 +92,9 @@ def _read(source: Path, images: Path | None, negatives: Path | None) -> Dataset:
         )
         if splits:
             return read_coco(splits.popitem()[1], images)
+        pairs = pair_with_masks(source, besides=negatives)
+        if any(mask for _, mask in pairs):
+            return read_masked(pairs, class_name(source))
         # Scenes with labels in a format that is not read must not pass for crops.
         crops = read_crops(source, besides=negatives)
         stems = {Path(sample.name).stem for sample in crops}

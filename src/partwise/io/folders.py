@@ -7,6 +7,7 @@ from pathlib import Path
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import PictureError, require, skip_picture
 from partwise.imaging.decode import PICTURE_SUFFIXES, read_header
+from partwise.imaging.motion import masks_from_motion
 
 
 def list_files(folder: Path, suffixes: frozenset[str] = PICTURE_SUFFIXES) -> list[Path]:
@@ -38,8 +39,19 @@ def list_pictures(folder: Path) -> list[Path]:
     return pictures
 
 
+def class_name(folder: Path) -> str:
+    return Path(os.path.abspath(folder)).name  # noqa: PTH100 (a link keeps its own name)
+
+
 def read_backgrounds(folder: Path) -> Dataset:
     return Dataset(Sample(path) for path in list_pictures(folder))
+
+
+def read_motion(folder: Path, labels: list[str] | None, negatives: Path | None) -> Dataset:
+    """Frames of a fixed camera, labelled by what moves. The class is named after the folder."""
+    require(len(labels or []) <= 1, "Motion tells no classes apart, so give at most one --label.")
+    frames = masks_from_motion(list_pictures(folder), labels[0] if labels else class_name(folder))
+    return frames + read_backgrounds(negatives) if negatives else frames
 
 
 def read_crops(folder: Path, besides: Path | None = None) -> Dataset:
@@ -58,7 +70,7 @@ def read_crops(folder: Path, besides: Path | None = None) -> Dataset:
         f"{folder}: found no annotations, and pictures in subfolders ({', '.join(inner[:4])}). "
         "Give an annotation file, a Pascal VOC folder, or one flat folder of crops.",
     )
-    label, samples = Path(os.path.abspath(folder)).name, []  # noqa: PTH100 (a link keeps its name)
+    label, samples = class_name(folder), []
     for path in pictures:
         try:
             samples.append(Sample(path, [[0, 0, *read_header(path).size]], label))

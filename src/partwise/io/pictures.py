@@ -83,6 +83,11 @@ def as_flag(value: Any) -> bool:
     return str(value).strip().lower() in ("1", "1.0", "true", "yes")
 
 
+def as_pose(value: Any) -> str:
+    pose = value.strip() if isinstance(value, str) else ""
+    return "" if pose.lower() == "unspecified" else pose
+
+
 @dataclass(frozen=True)
 class Outline:
     """A mask that is decoded when called, in the frame in which it was drawn, then made upright."""

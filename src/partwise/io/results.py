@@ -7,6 +7,7 @@ from typing import Any
 from partwise.core.boxes import as_xywh
 from partwise.core.dataset import Sample
 from partwise.core.detections import Detections
+from partwise.core.figure import as_rle
 
 
 def result_rows(
@@ -25,6 +26,10 @@ def result_rows(
         if found.angles is not None and found.corners is not None:
             row["angle"] = round(float(found.angles[index]), 1)
             row["corners"] = found.corners[index].round(2).tolist()
+        if found.poses is not None:
+            row["pose"] = str(found.poses[index])
+        if found.figures is not None:
+            row["segmentation"] = as_rle(found.figures[index].mask())
         if sample.image_id is not None:
             row |= {"image_id": sample.image_id, "category_id": category_ids[label]}
         rows.append(row)

@@ -8,7 +8,7 @@ from defusedxml import ElementTree
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import PartwiseError, require
 from partwise.io.folders import list_files
-from partwise.io.pictures import PictureFinder, as_flag, as_number, fit_to_picture
+from partwise.io.pictures import PictureFinder, as_flag, as_number, as_pose, fit_to_picture
 
 _XML = frozenset({".xml"})
 _PICTURE_FOLDERS = ("jpegimages", "images", "img", "imgs")
@@ -103,6 +103,7 @@ def _read_file(path: Path, finder: PictureFinder) -> Sample:
         picture,
         [_box(*entry) for entry in objects],
         [_name(*entry) for entry in objects],
+        poses=[as_pose(node.findtext("{*}pose")) for _, node in objects],
         ignore=[
             any(as_flag(node.findtext("{*}" + tag)) for tag in ("difficult", "ignore"))
             for _, node in objects

@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from partwise.core.boxes import corners
+from partwise.core.boxes import Size, corners
 from partwise.core.dataset import ImageLike
 from partwise.core.detections import Detections
+from partwise.core.figure import Figure
 from partwise.core.files import replacing
 from partwise.imaging.decode import as_image
 
 # After Okabe and Ito: distinct under the common kinds of colour blindness.
 _COLOURS = ("#F0E442", "#56B4E9", "#E69F00", "#2FCB9E", "#E58FBF", "#FF7A33", "#FFFFFF")
+_MASK_COLOURS = _COLOURS[1:-1]
 JPEG_SUFFIXES = (".jpg", ".jpeg")
 
 
@@ -25,7 +27,7 @@ def as_rgb(image: ImageLike) -> Image.Image:
 
 
 def annotate(image: ImageLike, found: Detections, classes: Sequence[str] = ()) -> Image.Image:
-    """Draw boxes, labels and scores. The order of ``classes`` fixes their colours."""
+    """Draw masks, boxes, labels and scores. The order of ``classes`` fixes their colours."""
     picture = as_rgb(image)
     pen = ImageDraw.Draw(picture)
     unit = max(1, round(max(picture.size) / 500))
@@ -34,6 +36,9 @@ def annotate(image: ImageLike, found: Detections, classes: Sequence[str] = ()) -
         label: _COLOURS[k % len(_COLOURS)]
         for k, label in enumerate(dict.fromkeys([*classes, *found.labels]))
     }
+    if found.figures is not None:
+        for number, figure in reversed(list(enumerate(found.figures))):
+            _tint(picture, figure, _MASK_COLOURS[number % len(_MASK_COLOURS)], unit)
     outlines = corners(found.boxes) if found.corners is None else found.corners
     for index in reversed(range(len(found))):  # the best on top
         colour, points = palette[found.labels[index]], outlines[index]
@@ -41,6 +46,8 @@ def annotate(image: ImageLike, found: Detections, classes: Sequence[str] = ()) -
         pen.line(ring, "black", unit + 3, joint="curve")
         pen.line(ring, colour, unit + 1, joint="curve")
         text = f"{' '.join(found.labels[index].split())} {found.scores[index]:.2f}"
+        if found.poses is not None:
+            text = " ".join([text, *found.poses[index].split()])
         if found.angles is not None:
             text += f" {round(found.angles[index])}°"
         width, height = pen.textlength(text, font) + 4, font.size + 4
@@ -48,6 +55,38 @@ def annotate(image: ImageLike, found: Detections, classes: Sequence[str] = ()) -
         y = max(min(points[0, 1], picture.height) - height, 0)
         pen.rectangle((x, y, x + width, y + height), colour)
         pen.text((x + 2, y + 1), text, "black", font)
+    return picture
+
+
+def _tint(picture: Image.Image, figure: Figure, colour: str, line: int) -> None:
+    (rows, columns), probability = figure.window()
+    if probability.size:
+        inside = probability > 0.5
+        padded = np.pad(inside, line)
+        core = (
+            padded[2 * line :, line:-line]
+            & padded[: -2 * line, line:-line]
+            & padded[line:-line, 2 * line :]
+            & padded[line:-line, : -2 * line]
+        )
+        opacity = np.where(core, 90, 255).astype(np.uint8) * inside
+        picture.paste(colour, (columns.start, rows.start), Image.fromarray(opacity))
+
+
+def numbered_masks(found: Detections, size: Size) -> Image.Image:
+    """k where the k-th detection lies, the better on top. Up to 255 get a palette, to be seen."""
+    numbers = np.zeros(size[::-1], np.uint16)
+    for number, figure in reversed(
+        list(enumerate(() if found.figures is None else found.figures, 1))
+    ):
+        place, probability = figure.window()
+        numbers[place][probability > 0.5] = number
+    if len(found) > 255:
+        return Image.fromarray(numbers)
+    picture = Image.fromarray(numbers.astype(np.uint8))
+    colours = np.resize([ImageColor.getrgb(own) for own in _MASK_COLOURS], (255, 3))
+    colours[:, 1] -= np.arange(255) // len(_MASK_COLOURS)  # no two alike, so they read back apart
+    picture.putpalette([0, 0, 0, *colours.ravel().tolist()])
     return picture
 
 

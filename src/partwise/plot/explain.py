@@ -1,41 +1,27 @@
 """Figures of what a model learned, and of what it sees in a picture."""
 
-import math
-
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from partwise.core.dataset import ImageLike
 from partwise.detect.base import Detector
 from partwise.detect.hog.detector import HOGDetector
+from partwise.detect.ism.detector import ImplicitShapeModel
 from partwise.plot.annotate import annotate
 from partwise.plot.glyphs import draw_glyphs
 from partwise.plot.heat import overlay_heat
+from partwise.plot.panels import panels
+from partwise.plot.votes import draw_recognition, draw_words
 
 
 def explain(model: Detector, image: ImageLike | None = None) -> Figure:
-    """Draw what the model learned or, given a picture, its detections and heat map there."""
+    """Draw what the model learned or, given a picture, what it sees there."""
+    if isinstance(model, ImplicitShapeModel):
+        return draw_words(model) if image is None else draw_recognition(model, image)
     if image is not None:
         return _explain_picture(model, image)
     assert isinstance(model, HOGDetector)
     return _explain_templates(model)
-
-
-def panels(
-    titles: list[str], columns: int, width: float, height: float
-) -> tuple[Figure, list[Axes]]:
-    """A grid of axes without ticks. Titles stay text, whatever a label holds."""
-    columns = min(columns, len(titles))
-    rows = math.ceil(len(titles) / columns)
-    figure = Figure((width * columns, height * rows), layout="constrained")
-    grid = [
-        figure.add_subplot(rows, columns, place + 1, xticks=[], yticks=[])
-        for place in range(len(titles))
-    ]
-    for axes, title in zip(grid, titles, strict=True):
-        axes.set_title(title, parse_math=False, fontsize=10)
-    return figure, grid
 
 
 def _explain_templates(model: HOGDetector) -> Figure:

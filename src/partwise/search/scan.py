@@ -8,10 +8,9 @@ import numpy as np
 
 from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.boxes import apply_offsets
-from partwise.core.kernel import kernel
-from partwise.core.lanes import peek, poke
 from partwise.core.workers import spread
 from partwise.features.pyramid import Pyramid
+from partwise.imaging.peaks import find_peaks
 from partwise.search.filter_bank import FilterBank
 
 _MAX_OFFSET = 0.7  # regression may move a box by this share of its size, or double it
@@ -42,43 +41,18 @@ class Hits:
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
 
 
-@kernel
-def _find_peaks(scores: Floats, floors: Doubles, last_row: int, last_column: int, out: Ints) -> int:
-    """List the flat places that reach their floor and beat their eight neighbours."""
-    planes, height, width = scores.shape
-    count = 0
-    for plane in range(planes):
-        floor = peek(floors, plane)
-        for y in range(1, min(last_row + 1, height - 1)):
-            row = (plane * height + y) * width
-            for at in range(row + 1, row + min(last_column + 1, width - 1)):
-                score = peek(scores, at)
-                if score < floor:
-                    continue
-                # Of equal neighbours the first wins, so a flat area has few peaks.
-                before, after = peek(scores, at - 1), peek(scores, at + 1)
-                for shift in range(width - 1, width + 2):
-                    before = max(before, peek(scores, at - shift))
-                    after = max(after, peek(scores, at + shift))
-                if score > before and score >= after:
-                    poke(out, count, at)
-                    count += 1
-    return count
-
-
 def _scan_tile(
     pyramid: Pyramid, bank: FilterBank, floors: Doubles, index: int
 ) -> tuple[Ints, Floats, Floats]:
     """The flat places, scores and regression offsets of one tile's peaks."""
     tile, grid = pyramid.tiles[index], pyramid.grid(index)
     scores = bank.scores(tile, grid)
-    found = np.empty(scores.size // 2 + 1, np.int64)
-    found = found[: _find_peaks(scores, floors, *tile.owned, found)]
+    found = find_peaks(scores, floors, tile.owned)
     return found, scores.take(found), bank.offsets(grid, found)
 
 
 def scan(pyramid: Pyramid, bank: FilterBank, floors: Doubles | float, jobs: int | None = 1) -> Hits:
-    """Find the local maxima of each template's score that reach its floor, best first."""
+    """Find the local maxima of each template's score above its floor, best first."""
     lowest = np.full(len(bank.templates), floors, np.float64)
     tiles = list(
         spread(partial(_scan_tile, pyramid, bank, lowest), range(len(pyramid.tiles)), jobs)

@@ -8,32 +8,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from partwise.core.arrays import Doubles, Floats
-from partwise.core.boxes import sizes
-from partwise.core.dataset import Dataset, ImageLike, Sample
+from partwise.core.dataset import ImageLike, Sample
 from partwise.core.detections import Detections
 from partwise.core.errors import require
 from partwise.core.model_file import ModelFile
 from partwise.core.workers import single_threaded_algebra
 from partwise.detect import windows
 from partwise.detect.base import Detector, Search
-from partwise.detect.crops import stage_crops
-from partwise.detect.hog.layout import choose_cell_size, plan_templates, without_specks
+from partwise.detect.hog.layout import plan_templates
 from partwise.detect.hog.opencv import template_from_opencv
 from partwise.detect.hog.recipe import Recipe
 from partwise.detect.hog.storage import pack_templates, unpack_templates
 from partwise.detect.hog.training import Trainer
+from partwise.detect.preparation import prepare
 from partwise.detect.scoring import ClassRule
+from partwise.detect.sizes import choose_cell_size
+from partwise.features.catalogue import dense_extractor, describe_extractor, restore_extractor
 from partwise.features.dalal_triggs import DalalTriggsHOG
-from partwise.features.dense import (
-    DenseExtractor,
-    FeatureSpace,
-    describe_extractor,
-    make_extractor,
-    restore_extractor,
-)
+from partwise.features.dense import DenseExtractor, FeatureSpace
 from partwise.imaging.decode import as_image
 from partwise.imaging.resample import Octaves
-from partwise.imaging.samples import mostly_in_colour, readable
 from partwise.search.filter_bank import MAX_WINDOW_SIDE, FilterBank
 
 _SCALE_STEP = 2 ** (1 / 8)
@@ -122,31 +116,16 @@ class HOGDetector(Detector):
             self.components in (None, *range(1, 17)),
             f"components is {self.components}, not 1 to 16.",
         )
-        require(
-            isinstance(self.seed, int) and self.seed >= 0,
-            f"seed is {self.seed}, but it must be 0 or more.",
+        data = prepare(dataset, self.seed)
+        space = self._make_space(
+            self.features or data.suitable_features(), list(data.extents.values())
         )
-        given = readable(dataset)
-        samples, cropped = stage_crops(given, np.random.default_rng(self.seed))
-        samples = [without_specks(sample) for sample in samples]
-        extents = {
-            name: np.concatenate(
-                [sizes(own.boxes[(own.labels == name) & ~own.ignore]) for own in samples]
-            )
-            for name in Dataset(samples).counts()
-        }
-        require(
-            extents,
-            "The data set has no usable object to learn from. Label some, with boxes in pixels.",
-        )
-        features = self.features or _choose_features(given, bool(cropped))
-        space = self._make_space(features, list(extents.values()))
         plans = {
             # A crop has no real surroundings to learn from.
             name: plan_templates(
-                label, own, space, int(name not in cropped), self.components, self.window
+                label, own, space, int(name not in data.cropped), self.components, self.window
             )
-            for label, (name, own) in enumerate(extents.items())
+            for label, (name, own) in enumerate(data.extents.items())
         }
         mirrored = self.mirror and space.can_mirror
         recipe = Recipe(
@@ -159,14 +138,14 @@ class HOGDetector(Detector):
             seed=self.seed,
         )
         with single_threaded_algebra():
-            trained = Trainer(samples, plans, space, recipe, jobs).run()
+            trained = Trainer(data.samples, plans, space, recipe, jobs).run()
         self.templates_, self.rules_, self.threshold_, self.suspects_ = trained
         self.classes_, self.space_ = list(plans), space
         return self
 
     def _make_space(self, features: str | DenseExtractor, extents: list[Doubles]) -> FeatureSpace:
         if isinstance(features, str):
-            features = make_extractor(
+            features = dense_extractor(
                 features, cell_size=self.cell_size or choose_cell_size(extents)
             )
         space = FeatureSpace(features)
@@ -222,11 +201,3 @@ class HOGDetector(Detector):
         )
         model.templates_ = unpack_templates(file, len(model.classes_), model.space_.depth)
         return model
-
-
-def _choose_features(samples: Dataset, cropped: bool) -> str:
-    """Colour, unless it would only tell which folder a picture came from."""
-    groups = [[sample for sample in samples if len(sample.boxes)]]
-    if cropped:
-        groups.append([sample for sample in samples if not len(sample.boxes)])
-    return "colour-hog" if all(map(mostly_in_colour, groups)) else "hog31"

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats, Ints
-from partwise.core.boxes import clip, iou, offsets_between
+from partwise.core.boxes import MIRRORED_OFFSETS, clip, iou, offsets_to_objects
 from partwise.core.dataset import Sample
 from partwise.detect.hog.positives import Placements
 from partwise.detect.hog.recipe import Recipe
@@ -16,7 +16,6 @@ from partwise.search.filter_bank import FilterBank, Template
 from partwise.search.mining import ExampleCache, Negative, are_negative
 from partwise.search.scan import Hits, window_boxes, window_features
 
-MIRRORED_OFFSETS = np.array([-1, 1, 1, 1])
 _REGRESSION_IOU = 0.5
 
 
@@ -94,10 +93,7 @@ class Harvest:
             [np.flatnonzero(nearest == goal)[:quota] for goal in range(len(goals))]
         )
         starts, goals = self.hits.boxes[rows[picks]], goals[nearest[picks]]
-        # Where the border cuts an object, any edge beyond the border is right.
-        cut = np.hstack([goals[:, :2] <= 1, goals[:, 2:] >= np.subtract(self.pyramid.size, 1)])
-        outer = np.hstack([np.minimum(starts, goals)[:, :2], np.maximum(starts, goals)[:, 2:]])
-        offsets = offsets_between(starts, np.where(cut, outer, goals))
+        offsets = offsets_to_objects(starts, goals, self.pyramid.size)
         return [
             (window, own * MIRRORED_OFFSETS if flipped else own)
             for (window, flipped), own in zip(

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from partwise.core.arrays import Bools, Doubles, Floats, Ints
-from partwise.core.boxes import centres, rotation, sizes
-from partwise.detect.hog.layout import log_aspects
+from partwise.core.arrays import Doubles, Ints
+from partwise.core.boxes import centres, log_aspects, rotation, sizes
+from partwise.detect.augment import draw_cuts
 from partwise.detect.hog.recipe import Recipe
 from partwise.search.filter_bank import Template
 
@@ -58,36 +58,5 @@ def place_positives(
     linear = rotation(_TURN * turn) * (pixels_a_cell[:, None] * stretch)[:, None, :]
     middle = centres(template.box) + _SHIFT * np.transpose(shift)
     origin = centres(boxes[objects]) - np.einsum("nij,nj->ni", linear, middle)
-    cut = jittered & (rng.random(len(objects)) < _CUT_SHARE)
-    cuts = (
-        np.eye(4)[rng.integers(4, size=len(objects))]
-        * (cut * rng.uniform(0, _CUT_DEPTH, len(objects)))[:, None]
-    )
+    cuts = draw_cuts(jittered & (rng.random(len(objects)) < _CUT_SHARE), _CUT_DEPTH, rng)
     return Placements(objects, np.concatenate([linear, origin[..., None]], axis=2), cuts)
-
-
-def cut_off(windows: Floats, cuts: Doubles, box: Doubles, padding: Floats) -> None:
-    """Make objects look cut by the picture's border, which few training pictures show."""
-    kept = np.round(box + cuts * np.tile(sizes(box), 2) * [1, 1, -1, -1]).astype(int).clip(0)
-    for index, side in np.argwhere(cuts).tolist():
-        edge = kept[index, side]
-        beyond = slice(edge) if side < 2 else slice(edge, None)
-        windows[index][(beyond, ...) if side % 2 else (slice(None), beyond)] = padding
-
-
-def face_one_way(differences: Floats) -> Bools:
-    """Choose the objects to flip so that all look alike, given each one minus its mirror image.
-
-    This maximises ``|sum_i s_i d_i|`` over signs ``s``, starting from the leading eigenvector.
-    """
-    rows = differences.reshape(len(differences), -1)
-    guides = rows[:: len(rows) // 500 + 1]
-    gram = guides @ guides.T
-    np.fill_diagonal(gram, 0)  # or every object would vote for the way it already faces
-    signs = np.where(np.linalg.eigh(gram)[1][:, -1] < 0, -1, 1).astype(np.float32)
-    for _ in range(len(guides)):
-        support = signs * (gram @ signs)
-        if support.min() >= 0:
-            break
-        signs[support.argmin()] *= -1
-    return rows @ (signs * signs[0] @ guides) < 0

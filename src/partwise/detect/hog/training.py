@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from partwise.core.arrays import Bools, Doubles, Floats
-from partwise.core.boxes import clip
+from partwise.core.boxes import MIRRORED_OFFSETS, clip
 from partwise.core.dataset import Sample
 from partwise.core.errors import PictureError, log, require, skip_picture
 from partwise.core.workers import spread
+from partwise.detect.augment import cut_off, face_one_way
 from partwise.detect.calibration import Suspect, Trial, calibrate, choose_threshold, find_suspects
-from partwise.detect.hog.examples import MIRRORED_OFFSETS, Component, Harvest, random_hits
-from partwise.detect.hog.positives import cut_off, face_one_way, place_positives
+from partwise.detect.hog.examples import Component, Harvest, random_hits
+from partwise.detect.hog.positives import place_positives
 from partwise.detect.hog.recipe import Recipe
 from partwise.detect.scoring import ClassRule, merge_windows, rule_from_boxes
 from partwise.evaluate.detection import deal_folds
@@ -202,10 +203,7 @@ class Trainer:
         elif self.recipe.sides:
             objects = component.placements.objects[np.isin(component.pictures, self.pictures)]
             _, plain, copies = np.unique(objects, return_index=True, return_inverse=True)
-            # Context and padding say where the object stood, not which way it faced.
-            trim = int(min(windows.shape[1:3]) > 3)
-            inner = windows[plain, trim : -trim or None, trim : -trim or None]
-            flip = face_one_way((inner - space.mirrored(inner))[..., : space.channels])[copies]
+            flip = face_one_way(windows[plain], space)[copies]
             windows[flip] = space.mirrored(windows[flip])
 
     def _mine(

@@ -1,0 +1,237 @@
+"""A trained Implicit Shape Model, and the steps of recognition."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from partwise.core.arrays import Doubles, Floats
+from partwise.core.boxes import sizes
+from partwise.core.errors import require
+from partwise.core.figure import Figure
+from partwise.core.workers import spread
+from partwise.detect.ism.geometry import frame_around, in_planes, sides, stretch_into
+from partwise.detect.ism.hypotheses import Election, Matched, match_words
+from partwise.detect.ism.occurrences import Occurrences, Tables
+from partwise.detect.ism.rescoring import Rescorer
+from partwise.detect.scoring import ClassRule
+from partwise.encode.codebook import Codebook
+from partwise.features.local import LocalExtractor
+from partwise.imaging.resample import Octaves
+from partwise.search.back_projection import back_project
+from partwise.search.description_length import savings_matrix, select_greedily
+from partwise.search.snapping import Snapper
+from partwise.search.suppression import suppress
+from partwise.search.voting import Ballots, Voters
+
+MAX_WORKING_PIXELS = 50_000_000
+_VOTE_WEIGHT = 0.3  # of the log of the votes, beside the SVM's score
+_WORTH_OFFSET = 2.0  # makes the savings of every hypothesis that matters positive
+_RELATIVE_RADIUS, _RELATIVE_DEPTH = 0.16, 1.0
+_PRIOR_SHARE = 0.03  # of the mean vote mass, which the mean mask adds to every pixel
+_ERROR_COST = 0.9  # K2 / K0
+_SNAP_ZOOM = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class ClassModel:
+    """What was learned of one class.
+
+    ``typical_votes`` and ``typical_mass`` are what a training object gathers, in all and for
+    each pixel. ``snap_rounds`` are the weights of `Snapper`, and may be none.
+    """
+
+    occurrences: Occurrences
+    mean_mask: Floats
+    log_aspect: float
+    min_side: float
+    rule: ClassRule
+    typical_votes: float
+    typical_mass: float
+    snap_rounds: Doubles
+    rescorer: Rescorer | None = None
+
+
+class Candidate(NamedTuple):
+    """A hypothesis in the picture's pixels. ``voters`` has rows of (x, y, size, weight)."""
+
+    label: int
+    box: Doubles
+    worth: float
+    voters: Doubles
+
+
+class Projection(NamedTuple):
+    """``p(figure)`` and ``p(ground)`` over a frame, their ratio as a probability, and the pose."""
+
+    frame: Doubles
+    masses: Floats
+    probability: Floats
+    pose: int
+
+
+@dataclass(frozen=True, eq=False)
+class ShapeModel:
+    """Objects were learned with a side of ``side`` pixels, and ``unit`` is the smallest feature."""
+
+    extractor: LocalExtractor
+    codebook: Codebook
+    side: int
+    unit: float
+    classes: Sequence[ClassModel]
+    pose_weights: Doubles
+    refine: bool
+    verify: bool
+
+    def match(self, picture: Octaves, least_side: float) -> tuple[Matched, float]:
+        """Match the picture at the zoom that shows the smallest objects as they were learned."""
+        zoom = self.side / least_side
+        height, width = max(round(picture.height * zoom), 1), max(round(picture.width * zoom), 1)
+        require(
+            height * width <= MAX_WORKING_PIXELS,
+            f"Finding objects this small would enlarge the picture to {width}x{height} px, over "
+            f"the limit of {MAX_WORKING_PIXELS:,}. Raise --min-size.",
+        )
+        matched = match_words(self.extractor(picture.resize(zoom, height, width)), self.codebook)
+        return matched._replace(points=matched.points / zoom, sizes=matched.sizes / zoom), zoom
+
+    def election(
+        self, matched: Matched, zoom: float, label: int, tables: Tables | None = None
+    ) -> Election:
+        occurrences = self.classes[label].occurrences
+        return Election(
+            matched, occurrences, tables or occurrences.tables, self.side / zoom, self.unit / zoom
+        )
+
+    def planes(
+        self, election: Election, size: tuple[int, int], least: float, most: float
+    ) -> tuple[int, int]:
+        """The planes that hold objects with sides in a range, as far as the picture has room."""
+        most = min(most, 1.2 * math.sqrt(size[0] * size[1]))
+        first = max(round(in_planes(least / election.side)), 0)
+        return first, max(round(in_planes(most / election.side)), first)
+
+    def propose(
+        self, picture: Octaves, election: Election, label: int, least: float, most: float
+    ) -> list[Candidate]:
+        """Vote, find the modes, and rescore them."""
+        own, size = self.classes[label], (picture.width, picture.height)
+        found = election.hypotheses(size, self.planes(election, size, least, most))
+        kept = np.flatnonzero(found.votes > 0)
+        boxes, worths = found.boxes[kept], found.votes[kept] / own.typical_votes
+        if own.rescorer:
+            rows, boxes = own.rescorer.shortlist(picture, boxes)
+            scores, boxes = own.rescorer.look(picture, boxes)
+            kept, worths = kept[rows], scores + _VOTE_WEIGHT * np.log(worths[rows]) + _WORTH_OFFSET
+        rule = own.rule
+        rows = suppress(boxes, worths, iou=rule.max_iou, cover=1 if self.verify else rule.max_cover)
+        matched, candidates = election.matched, []
+        for row in rows[worths[rows] > 0].tolist():
+            voters, shares = found.voters[kept[row]]
+            voters, places = np.unique(voters[shares > 0], return_inverse=True)
+            weights = np.bincount(places, shares[shares > 0])
+            table = np.column_stack(
+                [matched.points[voters], matched.sizes[voters], weights / weights.sum()]
+            )
+            candidates.append(Candidate(label, boxes[row], float(worths[row]), table))
+        return candidates
+
+    def project(
+        self, picture: Octaves, label: int, box: Doubles, tables: Tables | None = None
+    ) -> Projection:
+        """Sample a hypothesis anew at the learned size, and back-project the votes that agree."""
+        own = self.classes[label]
+        frame, shape = frame_around(box, self.side)
+        extractor = (
+            getattr(self.extractor, "densely", lambda: self.extractor)()
+            if self.refine
+            else self.extractor
+        )
+        matched = match_words(extractor(picture.crop(frame.tolist(), *shape)), self.codebook)
+        extent = sizes(box) * self.side / sides(box)
+        points = (matched.points - np.divide(shape[::-1], 2)) / extent
+        voters = Voters.build(
+            matched.words, points, 1, in_planes(matched.sizes / self.unit), matched.weights
+        )
+        support = Ballots((tables or own.occurrences.tables).relative, voters).near(
+            0, 0, 0, _RELATIVE_RADIUS, _RELATIVE_DEPTH
+        )
+        x, y, _, weights = support.votes.T
+        weights = weights * (1 - (x * x + y * y) / _RELATIVE_RADIUS**2)
+        half = shape[0] // 2, shape[1] // 2
+        squares = np.column_stack([matched.points, matched.sizes]) / 2
+        masses = back_project(
+            squares, support.voters, support.entries, weights, own.occurrences.patches, half
+        )
+        floor = np.float32(_PRIOR_SHARE * masses.sum(axis=0).mean() + 1e-12)
+        prior = stretch_into(own.mean_mask, box, frame, half)
+        poses = (
+            np.bincount(
+                own.occurrences.poses[support.entries] + 1, weights, len(self.pose_weights) + 1
+            )[1:]
+            * self.pose_weights
+        )
+        pose = int(poses.argmax()) if poses.any() else -1
+        return Projection(
+            frame, masses, (masses[0] + floor * prior) / (masses.sum(axis=0) + floor), pose
+        )
+
+    def savings(self, candidate: Candidate, projection: Projection) -> Floats:
+        """What each pixel of the figure saves: ``1 - K + K p(figure)``, by the object's area."""
+        own = self.classes[candidate.label]
+        inside = projection.probability > 0.5
+        saved = inside * (1 - _ERROR_COST + _ERROR_COST * projection.masses[0] / own.typical_mass)
+        if own.rescorer:  # its opinion sets the total, and the figure says where it lies
+            return (inside * (candidate.worth / max(inside.sum(), 1))).astype(np.float32)
+        return (saved / (own.mean_mask.mean() * (self.side / 2) ** 2)).astype(np.float32)
+
+    def select(
+        self,
+        picture: Octaves,
+        candidates: Sequence[Candidate],
+        tables: Sequence[Tables] = (),
+        jobs: int | None = 1,
+    ) -> list[tuple[Candidate, Projection]]:
+        """Outline the candidates, and keep those that explain pixels of their own, for as much."""
+        projections = list(
+            spread(
+                lambda own: self.project(
+                    picture, own.label, own.box, tables[own.label] if tables else None
+                ),
+                candidates,
+                jobs,
+            )
+        )
+        if not self.verify or not candidates:
+            return list(zip(candidates, projections, strict=True))
+        savings = list(map(self.savings, candidates, projections))
+        chosen, gains = select_greedily(
+            savings_matrix(savings, np.array([own.frame for own in projections]))
+        )
+        return [
+            (candidates[k]._replace(worth=gain), projections[k])
+            for k, gain in zip(chosen.tolist(), gains.tolist(), strict=True)
+        ]
+
+    def close_up(
+        self, picture: Octaves, label: int, box: Doubles, projection: Projection
+    ) -> tuple[Snapper, Floats, Floats]:
+        """The frame at a finer scale: its evidence, its figure and the class's mean mask."""
+        rows, columns = projection.probability.shape
+        shape = [round(2 * side * _SNAP_ZOOM / 16) * 16 for side in (rows, columns)]
+        figure = Octaves(projection.probability[None]).crop((0, 0, columns, rows), *shape)[0]
+        prior = stretch_into(self.classes[label].mean_mask, box, projection.frame, tuple(shape))
+        return Snapper(picture.crop(projection.frame.tolist(), *shape)), figure, prior
+
+    def figure(self, picture: Octaves, candidate: Candidate, projection: Projection) -> Figure:
+        probability, rounds = projection.probability, self.classes[candidate.label].snap_rounds
+        if len(rounds):
+            snapper, figure, prior = self.close_up(
+                picture, candidate.label, candidate.box, projection
+            )
+            probability = snapper.snap(figure, prior, rounds)
+        return Figure(
+            probability, tuple(projection.frame.tolist()), (picture.width, picture.height)
+        )

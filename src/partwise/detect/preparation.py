@@ -1,0 +1,64 @@
+"""What every detector does with a data set before it trains."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from partwise.core.arrays import Doubles
+from partwise.core.boxes import sizes
+from partwise.core.dataset import Dataset, Sample
+from partwise.core.errors import require, warn
+from partwise.detect.crops import stage_crops
+from partwise.imaging.samples import mostly_in_colour, readable
+
+_MIN_BOX_SIDE, _MIN_BOX_AREA = 2, 16
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Labelled scenes, each class's widths and heights, and the classes that came as crops."""
+
+    given: Dataset
+    samples: list[Sample]
+    extents: dict[str, Doubles]
+    cropped: set[str]
+
+    def suitable_features(self) -> str:
+        """Colour, unless it would only tell which folder a picture came from."""
+        groups = [[sample for sample in self.given if len(sample.boxes)]]
+        if self.cropped:
+            groups.append([sample for sample in self.given if not len(sample.boxes)])
+        return "colour-hog" if all(map(mostly_in_colour, groups)) else "hog31"
+
+
+def prepare(dataset: Iterable[Sample], seed: int) -> Prepared:
+    require(isinstance(seed, int) and seed >= 0, f"seed is {seed}, but it must be 0 or more.")
+    given = readable(dataset)
+    samples, cropped = stage_crops(given, np.random.default_rng(seed))
+    samples = [_without_specks(sample) for sample in samples]
+    extents = {
+        name: np.concatenate(
+            [sizes(own.boxes[(own.labels == name) & ~own.ignore]) for own in samples]
+        )
+        for name in Dataset(samples).counts()
+    }
+    require(
+        extents,
+        "The data set has no usable object to learn from. Label some, with boxes in pixels.",
+    )
+    return Prepared(given, samples, extents, cropped)
+
+
+def _without_specks(sample: Sample) -> Sample:
+    """Name the boxes that are too small to learn from, and ignore them."""
+    extents = sizes(sample.boxes)
+    specks = (extents.min(axis=1) < _MIN_BOX_SIDE) | (extents.prod(axis=1) < _MIN_BOX_AREA)
+    for index in np.flatnonzero(specks & ~sample.ignore):
+        warn(
+            f"{sample.name}: box {index + 1} is {extents[index, 0]:.3g}x{extents[index, 1]:.3g} "
+            "px, "
+            f"but at least {_MIN_BOX_AREA} px of area and {_MIN_BOX_SIDE} px a side are needed. "
+            "It was left out."
+        )
+    return replace(sample, ignore=sample.ignore | specks) if specks.any() else sample

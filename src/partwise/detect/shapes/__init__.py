@@ -1,0 +1,1 @@
+"""Finding lines, circles, a given outline or a given picture, with no training."""

@@ -1,0 +1,90 @@
+"""Fitting a pose to the edges near an outline."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from partwise.core.arrays import Doubles, Floats
+from partwise.core.kernel import kernel
+from partwise.core.lanes import peek, poke
+from partwise.features.edges import Edges
+
+_PARALLEL = math.cos(math.radians(20))
+
+
+@kernel
+def _pair_up(
+    outline: Floats,
+    poses: Doubles,
+    edges: Floats,
+    index: NDArray[np.int32],
+    reach: float,
+    sums: Doubles,
+) -> None:
+    """For each pose, add up ``t t^T`` with ``t = (d residual / d pose, residual, 1)``.
+
+    Each outline point looks along its normal for the nearest parallel edge, of either polarity.
+    """
+    height, width = index.shape
+    for k in range(len(poses)):
+        x0, y0, angle, scale = poses[k, 0], poses[k, 1], poses[k, 2], math.exp(poses[k, 3])
+        cosine, sine = math.cos(angle), math.sin(angle)
+        for i in range(0, outline.size, 4):
+            px, py, qx, qy = (
+                peek(outline, i),
+                peek(outline, i + 1),
+                peek(outline, i + 2),
+                peek(outline, i + 3),
+            )
+            u, v = scale * (cosine * px - sine * py), scale * (sine * px + cosine * py)
+            nx, ny = cosine * qx - sine * qy, sine * qx + cosine * qy
+            # Whole steps along the normal's main axis cannot jump over an edge.
+            stride = 1 / max(abs(nx), abs(ny))
+            along_x, along_y = (0.0, 1.0) if abs(ny) > abs(nx) else (1.0, 0.0)
+            for trial in range(2 * int(reach / stride + 1) + 1):
+                shift = (trial + 1) // 2 * (1 if trial & 1 else -1)
+                slide = shift * stride if abs(shift) > 1 else 0.0
+                nudge = shift if abs(shift) == 1 else 0
+                x, y = x0 + u + slide * nx + nudge * along_x, y0 + v + slide * ny + nudge * along_y
+                edge = (
+                    4 * peek(index, int(y) * width + int(x))
+                    if 0 <= x < width and 0 <= y < height
+                    else -1
+                )
+                if (
+                    edge < 0
+                    or abs(peek(edges, edge + 2) * nx + peek(edges, edge + 3) * ny) < _PARALLEL
+                ):
+                    continue
+                residual = (peek(edges, edge) - x0 - u) * nx + (peek(edges, edge + 1) - y0 - v) * ny
+                if abs(residual) <= reach:
+                    terms = nx, ny, u * ny - v * nx, u * nx + v * ny, residual, 1.0
+                    for a in range(6):
+                        for b in range(6):
+                            at = 36 * k + 6 * a + b
+                            poke(sums, at, peek(sums, at) + terms[a] * terms[b])
+                    break
+
+
+def align(
+    outline: Floats, poses: Doubles, edges: Edges, reaches: tuple[float, ...], limits: Doubles
+) -> tuple[Doubles, Doubles]:
+    """Improve rows of (x, y, angle, log scale) by point-to-line least squares, once for each reach.
+
+    Angles are radians from the x axis towards the y axis. ``limits`` has a row of lowest and one
+    of highest values. Returns the poses, and the share of the outline that lies within the last
+    reach of an edge.
+    """
+    poses, free = poses.copy(), limits[1] > limits[0]
+    for number, reach in enumerate(reaches, 1):
+        sums = np.zeros((len(poses), 6, 6))
+        _pair_up(outline, poses, edges.rows, edges.lookup, float(reach), sums)
+        if number < len(reaches):
+            normal = sums[:, :4, :4] * np.outer(free, free)
+            # Damping holds still what the outline does not fix, such as a circle's angle.
+            radii = np.exp(2 * poses[:, 3:]) * np.mean(outline[:, :2] ** 2)
+            normal[:, range(4), range(4)] += 0.002 * len(outline) * np.where([1, 1, 0, 0], 1, radii)
+            change = np.linalg.solve(normal, sums[:, :4, 4:5] * free[:, None])[..., 0]
+            poses = np.clip(poses + change, *limits)
+    return poses, sums[:, 5, 5] / len(outline)

@@ -1,0 +1,70 @@
+"""The result of matching a template."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from partwise.core.arrays import Doubles
+from partwise.core.boxes import around, bounds, clip, rotation, turned_corners
+from partwise.core.detections import Detections
+from partwise.core.errors import require
+from partwise.search.suppression import suppress
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """Parallel arrays, best first: where the template's centre lands, its angle and its scale.
+
+    Angles are in degrees, counter-clockwise as seen. ``size`` is the template's width and height.
+    """
+
+    points: Doubles
+    angles: Doubles
+    scales: Doubles
+    scores: Doubles
+    size: tuple[int, int]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, index: Any) -> Self:
+        rows = np.atleast_1d(np.arange(len(self))[index])
+        return type(self)(
+            self.points[rows], self.angles[rows], self.scales[rows], self.scores[rows], self.size
+        )
+
+    def distinct(self, box: Doubles, max_iou: float) -> Self:
+        """Suppress overlapping matches. ``box`` bounds the shape about the template's centre."""
+        middles = self.points + self.scales[:, None] * (
+            rotation(self.angles) @ ((box[:2] + box[2:]) / 2)
+        )
+        boxes = around(middles, self.scales[:, None] * (box[2:] - box[:2]))
+        return self[suppress(boxes, self.scores, iou=max_iou, angles=self.angles)]
+
+    def as_rows(self) -> list[dict[str, float]]:
+        table = np.column_stack([self.points, self.angles, self.scales, self.scores]).round(4)
+        return [
+            dict(zip(("x", "y", "angle", "scale", "score"), row, strict=True))
+            for row in table.tolist()
+        ]
+
+    def as_detections(self, picture_size: tuple[int, int]) -> Detections:
+        """The template's frame at each match, for drawing."""
+        points = turned_corners(around(self.points, self.scales[:, None] * self.size), self.angles)
+        return Detections(
+            clip(bounds(points), picture_size),
+            self.scores,
+            np.full(len(self), "match"),
+            self.angles,
+            points,
+        )
+
+
+def check_request(scales: tuple[float, float], threshold: float, max_matches: int) -> None:
+    require(
+        np.shape(scales) == (2,) and 0.01 <= scales[0] <= scales[1] <= 1e4,
+        f"scales is {scales}, but two factors of at least 0.01 are needed, the smaller first.",
+    )
+    require(0 <= threshold <= 1, f"The threshold is {threshold}, but scores lie in 0..1.")
+    require(max_matches >= 1, f"max_matches is {max_matches}, but it must be at least 1.")

@@ -1,0 +1,137 @@
+"""Local extractors: a picture becomes a set of described squares."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from partwise.core.arrays import Doubles, Floats
+from partwise.core.errors import require
+from partwise.features.dense import DenseExtractor, FeatureSpace
+from partwise.features.descriptors import SIFT, WIDTH_IN_SIGMAS, Descriptor, dominant_angles
+from partwise.features.hog31 import HOG31
+from partwise.features.interest_points import DenseSampling, DoG, Sampler
+from partwise.imaging.resample import Octaves
+from partwise.imaging.scale_space import ScaleSpace
+
+
+class Features(NamedTuple):
+    """Parallel arrays: centres (n, 2), sides of the squares in pixels, and descriptors (n, d).
+
+    ``angles`` are in degrees, counter-clockwise as seen.
+    """
+
+    points: Doubles
+    sizes: Doubles
+    descriptors: Floats
+    angles: Doubles | None = None
+
+
+class LocalExtractor(Protocol):
+    """Turns planes (1 or 3, H, W), with values in 0..255, into `Features`.
+
+    An optional method ``densely()`` returns an extractor of the same descriptors at more places.
+    """
+
+    def __call__(self, image: Floats) -> Features: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalFeatures:
+    """Keypoints from one sampler or several combined, each with a descriptor.
+
+    The defaults, with ``enlarge=True``, are Lowe's SIFT.
+
+    Parameters
+    ----------
+    points : `DoG`, `Harris`, `HarrisLaplace`, `HessianLaplace`, `DenseSampling`,
+        `RandomSampling`, or a tuple of them
+    descriptor : `SIFT` or `NormalisedPatch`
+    upright : do not turn each square to its dominant gradient. Better for upright objects.
+    enlarge : double the picture first, to find the smallest features too.
+    """
+
+    points: Sampler | Sequence[Sampler] = field(default_factory=DoG)
+    descriptor: Descriptor = field(default_factory=SIFT)
+    upright: bool = False
+    enlarge: bool = False
+
+    def __call__(self, image: Floats) -> Features:
+        space = ScaleSpace(image, self.enlarge)
+        samplers = self.points if isinstance(self.points, Sequence) else [self.points]
+        keypoints = np.concatenate([sampler(space) for sampler in samplers])
+        angles = np.zeros(len(keypoints))
+        if not self.upright:
+            indices, angles = dominant_angles(space, keypoints)
+            keypoints = keypoints[indices]
+        descriptors = self.descriptor(space, keypoints, angles)
+        return Features(
+            keypoints[:, :2],
+            WIDTH_IN_SIGMAS * keypoints[:, 2],
+            descriptors,
+            -np.degrees(angles) % 360,
+        )
+
+    def densely(self) -> "LocalFeatures":
+        return replace(self, points=DenseSampling())
+
+
+@dataclass(frozen=True, kw_only=True)
+class GridPatches:
+    """Every block of 2 x 2 cells of a dense extractor's pyramid, as one local feature.
+
+    Parameters
+    ----------
+    grid : a `DenseExtractor`
+    levels_an_octave, max_levels : the pyramid
+    staggered : add a second grid, half a cell further along both axes.
+    """
+
+    grid: DenseExtractor = field(default_factory=HOG31)
+    levels_an_octave: int = 3
+    max_levels: int = 64
+    staggered: bool = False
+
+    def __post_init__(self) -> None:
+        require(
+            self.levels_an_octave in range(1, 17) and self.max_levels >= 1,
+            "The levels are out of range.",
+        )
+
+    @cached_property
+    def _space(self) -> FeatureSpace:
+        return FeatureSpace(self.grid)
+
+    def __call__(self, image: Floats) -> Features:
+        space, octaves = self._space, Octaves(image)
+        cell, grids, points, sizes = space.cell, [], [np.empty((0, 2))], [np.empty(0)]
+        for level in range(self.max_levels):
+            scale = 2 ** (-level / self.levels_an_octave)
+            rows, columns = (math.floor(side * scale / cell + 0.5) for side in image.shape[1:])
+            if min(rows, columns) < 2 + space.trim:
+                break
+            for shift in (0, cell // 2)[: 1 + self.staggered]:
+                grids.append(
+                    space.describe(octaves.resize(scale, rows * cell, columns * cell, shift, shift))
+                )
+                y, x = np.indices((rows - space.trim - 1, columns - space.trim - 1)).reshape(2, -1)
+                points.append(
+                    ((np.column_stack([x, y]) + 1 + space.trim / 2) * cell + shift) / scale
+                )
+                # Interpolation between cells spreads a block over three of them.
+                sizes.append(np.full(len(x), 3 * cell / scale))
+        descriptors, start = np.empty((sum(map(len, sizes)), 4 * space.depth), np.float32), 0
+        for grid in grids:
+            shape = grid.shape[0] - 1, grid.shape[1] - 1, 2, 2 * space.depth
+            blocks = np.ndarray(
+                shape, np.float32, grid, strides=(*grid.strides[:2], grid.strides[0], 4)
+            )
+            descriptors[start : start + shape[0] * shape[1]].reshape(shape)[:] = blocks
+            start += shape[0] * shape[1]
+        return Features(np.concatenate(points), np.concatenate(sizes), descriptors)
+
+    def densely(self) -> "GridPatches":
+        return replace(self, staggered=True, max_levels=2)

@@ -1,0 +1,138 @@
+"""Masks as PNG files beside the pictures."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from partwise.core.arrays import Bools, Doubles
+from partwise.core.boxes import iou
+from partwise.core.dataset import Dataset, Sample
+from partwise.core.errors import PictureError, require, skip_picture, warn
+from partwise.imaging.decode import as_image, read_header
+from partwise.imaging.regions import boxes_of, separate_objects
+from partwise.io.folders import list_files
+
+_ENDINGS = ("_mask", "-mask", ".mask")
+
+
+def _is_mask_folder(folder: Path) -> bool:
+    return folder.name.lower().endswith(("mask", "masks")) or folder.name == "SegmentationObject"
+
+
+class MaskFinder:
+    """For ``a.jpg``: ``a_mask.png`` beside it, or either name in a folder of masks near it."""
+
+    def __init__(self) -> None:
+        self._listing = functools.cache(self._list)
+
+    @staticmethod
+    def _list(folder: Path) -> dict[str, Path]:
+        near = [*folder.glob("*/"), *folder.absolute().parent.glob("*/")]
+        masks = {}
+        for place in [
+            *sorted(own for own in near if _is_mask_folder(own) and not own.samefile(folder)),
+            folder,
+        ]:
+            for path in place.glob("*.[pP][nN][gG]"):
+                ending = next((own for own in _ENDINGS if path.stem.lower().endswith(own)), "")
+                if ending or place != folder:
+                    masks[path.stem[: len(path.stem) - len(ending)]] = path
+        return masks
+
+    def find(self, picture: Path) -> Path | None:
+        return self._listing(picture.parent).get(picture.stem)
+
+
+def read_instances(path: Path, picture: Path) -> NDArray[np.int32]:
+    """Number the objects of a mask from 1. Each value but 0 is one, or each region of a lone value.
+
+    Values that only line the edges, from smoothing or as VOC's border, join their neighbours.
+    """
+    from scipy import ndimage
+
+    planes, size = as_image(path), read_header(picture).size
+    require(
+        planes.shape[:0:-1] == size,
+        f"{path}: the mask is {planes.shape[2]}x{planes.shape[1]} px, but its picture is "
+        f"{size[0]}x{size[1]}. They must have one size.",
+    )
+    codes = np.tensordot(65536.0 ** np.arange(len(planes)), np.round(planes * 257), 1)
+    values, numbers = np.unique(np.append(0, codes), return_inverse=True)
+    numbers = numbers[1:].reshape(codes.shape).astype(np.int32)
+    if len(values) > 2:
+        inner = ndimage.minimum_filter(numbers, 3) == ndimage.maximum_filter(numbers, 3)
+        solid = np.bincount(numbers[inner], minlength=len(values)) > 0.1 * np.bincount(
+            numbers.ravel()
+        )
+        solid[0] = True
+        if planes.shape[0] == 3:
+            solid &= values != np.dot(65536.0 ** np.arange(3), np.multiply(_VOC_BORDER, 257))
+        nearest = ndimage.distance_transform_edt(
+            ~solid[numbers], return_distances=False, return_indices=True
+        )
+        numbers = (np.cumsum(solid) - 1).astype(np.int32)[numbers[tuple(nearest)]]
+    return separate_objects(numbers > 0) if numbers.max() == 1 else numbers.astype(np.int32)
+
+
+_VOC_BORDER = (224, 224, 192)
+_last_instances = functools.lru_cache(4)(lambda path, picture, _: read_instances(path, picture))
+
+
+def _mask_in_box(path: Path, picture: Path, box: Doubles) -> Bools:
+    """The part inside a box of the object that fits it best."""
+    numbers = _last_instances(path, picture, path.stat().st_mtime_ns)
+    mask, overlaps = np.zeros(numbers.shape, bool), iou(box[None], boxes_of(numbers))[0]
+    if overlaps.any():
+        x0, y0, x1, y1 = np.round(box).astype(int)
+        mask[y0:y1, x0:x1] = numbers[y0:y1, x0:x1] == overlaps.argmax() + 1
+    return mask
+
+
+def _with_mask(sample: Sample, picture: Path, path: Path) -> Sample:
+    return replace(
+        sample,
+        outlines=[functools.partial(_mask_in_box, path, picture, box) for box in sample.boxes],
+    )
+
+
+def attach_masks(dataset: Dataset) -> Dataset:
+    """Give boxes without outlines those of the masks beside their pictures."""
+    finder, samples = MaskFinder(), []
+    for sample in dataset:
+        path = sample.path and not sample.outlines and finder.find(sample.path)
+        samples.append(_with_mask(sample, sample.path, path) if path and sample.path else sample)
+    return Dataset(samples, dataset.category_ids)
+
+
+def pair_with_masks(folder: Path, besides: Path | None) -> Sequence[tuple[Path, Path | None]]:
+    """Each picture below a folder that is not itself a mask, with its mask."""
+    finder = MaskFinder()
+    pictures = [
+        path
+        for path in list_files(folder)
+        if not any(map(_is_mask_folder, path.relative_to(folder).parents))
+        and not (besides and path.resolve().is_relative_to(besides.resolve()))
+    ]
+    pairs = [(path, finder.find(path)) for path in pictures]
+    masks = {mask for _, mask in pairs}
+    return [pair for pair in pairs if pair[0] not in masks]
+
+
+def read_masked(pairs: Sequence[tuple[Path, Path | None]], label: str) -> Dataset:
+    """Pictures of one class whose masks are their only labels."""
+    samples = []
+    for picture, path in pairs:
+        if path is None:
+            warn(f"{picture}: it has no mask, and was left out. A background needs an empty one.")
+            continue
+        try:
+            sample = Sample(picture, boxes_of(read_instances(path, picture)), label)
+        except PictureError as error:
+            skip_picture(error)
+        else:
+            samples.append(_with_mask(sample, picture, path))
+    return Dataset(samples)

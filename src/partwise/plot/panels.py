@@ -1,0 +1,22 @@
+"""The grid that every figure is drawn on."""
+
+import math
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+
+def panels(
+    titles: list[str], columns: int, width: float, height: float
+) -> tuple[Figure, list[Axes]]:
+    """A grid of axes without ticks. Titles stay text, whatever a label holds."""
+    columns = min(columns, len(titles))
+    rows = math.ceil(len(titles) / columns)
+    figure = Figure((width * columns, height * rows), layout="constrained")
+    grid = [
+        figure.add_subplot(rows, columns, place + 1, xticks=[], yticks=[])
+        for place in range(len(titles))
+    ]
+    for axes, title in zip(grid, titles, strict=True):
+        axes.set_title(title, parse_math=False, fontsize=10)
+    return figure, grid
