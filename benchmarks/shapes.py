@@ -34,11 +34,13 @@ def posed_shape(
     def paste(points: np.ndarray) -> None:
         mask = _polygon(scene.size, points)
         beneath = np.asarray(scene)[np.asarray(mask) > 0].mean()
-        scene.paste(int(rng.uniform(0, 40) if beneath > 128 else rng.uniform(215, 255)), mask=mask)
+        scene.paste(0 if beneath > 128 else 255, mask=mask)
 
     scene = Image.fromarray(photographs[seed % len(photographs)]).convert("L")
     for _ in range(6):
         paste(random_shape() * rng.uniform(0.4, 1.2) + rng.uniform(0, [640, 480]))
+    # The shape differs from all clutter by 30 grey levels, or more of it would be hidden.
+    scene = scene.point(lambda value: 30 + value * 195 // 255)
     shape, clutter = random_shape(), scene.copy()
     pose = np.array([*rng.uniform(100, [540, 380]), rng.uniform(-180, 180), rng.uniform(0.8, 1.3)])
     placed = pose[3] * shape @ rotation(pose[2]).T + pose[:2]

@@ -29,7 +29,7 @@ def match(
     ] = "shape",
     threshold: Annotated[
         float | None,
-        Option(metavar="T", help="The lowest score. Default: 0.55, or 0.7 for correlation."),
+        Option(metavar="T", help="The lowest score. Default: 0.6, or 0.7 for correlation."),
     ] = None,
     max_detections: Annotated[int, Option(min=1, metavar="N")] = 100,
     draw: Annotated[

@@ -155,6 +155,12 @@ def _splatter(count: int) -> Any:
     return intrinsic(typer)
 
 
+@intrinsic
+def lane_numbers(_: Any) -> Any:
+    """0 to 7."""
+    return _lanes(), _lanewise(lambda builder: _lanes.ir([float(lane) for lane in range(LANES)]))
+
+
 splat, splat_wide = _splatter(LANES), _splatter(WIDE)  # the number in every lane
 
 
@@ -271,6 +277,30 @@ def pick(_: Any, left: Any, right: Any, order: Any) -> Any:
         return picked
 
     return _lanes(_lanes, _lanes, types.UniTuple(types.intp, LANES)), generate
+
+
+@intrinsic
+def load_pairs(_: Any, array: Any, start: Any, rows: Any, pitch: Any, columns: Any) -> Any:
+    """For each lane, ``array.flat[start + rows * pitch + columns]``; and the values after those."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        whole = ir.VectorType(_INT, LANES)
+        step = builder.insert_element(whole(None), builder.trunc(values[3], _INT), _INT(0))
+        places = builder.mul(builder.fptosi(values[2], whole), _shuffle(builder, step, step, [0] * LANES))
+        places = builder.add(places, builder.fptosi(values[4], whole))
+        parts = []
+        for lane in range(LANES):
+            place = builder.sext(builder.extract_element(places, _INT(lane)), values[1].type)
+            pointer = _pointer(context, builder, array, 2, values[0], builder.add(values[1], place))
+            parts.append(builder.load(pointer, align=4))
+        while len(parts) > 2:
+            order = range(2 * parts[0].type.count)
+            parts = [_shuffle(builder, a, b, order) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+        halves = [_shuffle(builder, parts[0], parts[1], range(phase, WIDE, 2)) for phase in (0, 1)]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    signature = types.UniTuple(_lanes, 2)(array, types.intp, _lanes, types.intp, _lanes)
+    return (signature, generate) if _is_flat(array, types.float32) else None
 
 
 @intrinsic

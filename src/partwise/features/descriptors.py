@@ -15,6 +15,7 @@ from partwise.core.lanes import (
     WIDE,
     Lanes,
     absolute,
+    lane_numbers,
     load,
     load_wide,
     maximum,
@@ -93,9 +94,9 @@ def dominant_angles(space: ScaleSpace, keypoints: Doubles) -> tuple[Ints, Double
 
 
 @kernel
-def _sift(patches: Floats, shares: Floats, centres: Floats, polar: Floats, out: Floats) -> None:
+def _sift(patches: Floats, shares: Floats, polar: Floats, out: Floats) -> None:
     """The eight directions are the lanes. ``shares[i, c]`` is sample i's weight in cell c."""
-    bins = load(centres, 0)
+    bins = lane_numbers()
     for index in range(len(patches)):
         for y in range(WIDE):
             magnitude, position = _polar_row(patches, (index * _SIDE + y + 1) * _SIDE + 1, LANES)
@@ -148,13 +149,7 @@ def describe_patches(patches: Floats) -> Floats:
     tents = np.maximum(1 - np.abs(samples / 4 - np.arange(4) - 0.5), 0)
     shares = (tents * np.exp(-0.5 * (samples / 8 - 1) ** 2)).astype(np.float32)
     out = np.zeros((len(patches), 128), np.float32)
-    _sift(
-        patches,
-        shares,
-        np.arange(LANES, dtype=np.float32),
-        np.empty(2 * WIDE * WIDE, np.float32),
-        out,
-    )
+    _sift(patches, shares, np.empty(2 * WIDE * WIDE, np.float32), out)
     return out
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from partwise.core.arrays import Doubles, Floats, aligned_empty
 from partwise.core.kernel import kernel
-from partwise.core.lanes import WIDE, load_wide, peek, poke, store
+from partwise.core.lanes import WIDE, load_wide, peek, poke, prefetch, store
 
 
 def as_grey(image: Floats) -> Floats:
@@ -34,6 +34,9 @@ def _blur(plane: Floats, taps: Floats, row: Floats, out: Floats) -> None:
                 up, down = max(y - k, 0) * width + x, min(y + k, height - 1) * width + x
                 a += peek(taps, k) * (load_wide(plane, up) + load_wide(plane, down))
                 b += peek(taps, k) * (load_wide(plane, up + WIDE) + load_wide(plane, down + WIDE))
+            for lane in (0, WIDE):
+                prefetch(plane, (y + len(taps)) * width + x + lane)
+                prefetch(out, (y + 1) * width + x + lane)
             store(row, margin + x, a)
             store(row, margin + x + WIDE, b)
         for k in range(1, len(taps)):

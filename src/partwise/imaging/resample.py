@@ -12,7 +12,7 @@ import numpy as np
 
 from partwise.core.arrays import Doubles, Floats, Ints, aligned_empty
 from partwise.core.kernel import kernel, step
-from partwise.core.lanes import LANES, WIDE, load, peek, poke, prefetch, store, transpose
+from partwise.core.lanes import LANES, WIDE, floor, lane_numbers, load_pairs, maximum, minimum, load, peek, poke, prefetch, store, transpose
 
 _TAPS = 3  # an output pixel at most two input pixels wide touches three of them
 
@@ -117,25 +117,22 @@ def _resize_gently(
 def _warp(image: Floats, matrices: Doubles, out: Floats) -> None:
     channels, height, width = image.shape
     _, count, rows, columns = out.shape
-    right, down = min(width - 1, 1), min(height - 1, 1) * width
     for line in range(count * rows):
         first, v = line // rows * 6, line % rows + 0.5
         xx, yx = peek(matrices, first), peek(matrices, first + 3)
         row_x = peek(matrices, first + 1) * v + peek(matrices, first + 2) + 0.5 * xx - 0.5
         row_y = peek(matrices, first + 4) * v + peek(matrices, first + 5) + 0.5 * yx - 0.5
-        for column in range(columns):
-            x = min(max(0.0, row_x + xx * column), width - 1.0)
-            y = min(max(0.0, row_y + yx * column), height - 1.0)
-            left, upper = min(int(x), width - 1 - right), min(int(y), max(height - 2, 0))
-            across, along = np.float32(x - left), np.float32(y - upper)
-            at, to = upper * width + left, line * columns + column
-            for _ in range(channels):
-                a, b = peek(image, at), peek(image, at + down)
-                a += across * (peek(image, at + right) - a)
-                b += across * (peek(image, at + down + right) - b)
-                poke(out, to, a + along * (b - a))
-                at += height * width
-                to += count * rows * columns
+        for block in range(0, columns, LANES):
+            column = min(block, columns - LANES)
+            # These bounds turn NaN into 0 too.
+            x = minimum(maximum(row_x + xx * (lane_numbers() + column), 0), width - 1)
+            y = minimum(maximum(row_y + yx * (lane_numbers() + column), 0), height - 1)
+            left, upper = minimum(floor(x), width - 2), minimum(floor(y), height - 2)
+            for channel in range(channels):
+                a, b = load_pairs(image, channel * height * width, upper, width, left)
+                c, d = load_pairs(image, (channel * height + 1) * width, upper, width, left)
+                above, below = a + (x - left) * (b - a), c + (x - left) * (d - c)
+                store(out, (channel * count * rows + line) * columns + column, above + (y - upper) * (below - above))
 
 
 def sample_patches(image: Floats, matrices: Doubles, height: int, width: int) -> Floats:
@@ -143,9 +140,11 @@ def sample_patches(image: Floats, matrices: Doubles, height: int, width: int) ->
 
     Each 2 x 3 matrix maps a patch's points to the image's.
     """
-    out = aligned_empty(len(image), len(matrices), height, width)
-    _warp(image, np.ascontiguousarray(np.nan_to_num(matrices), np.float64), out)
-    return out
+    if min(image.shape[1:]) < 2:
+        image = np.pad(image, ((0, 0), (0, 1), (0, 1)), mode="edge")
+    out = aligned_empty(len(image), len(matrices), height, max(width, LANES))
+    _warp(image, np.ascontiguousarray(matrices, np.float64), out)
+    return out[..., :width]
 
 
 class Octaves:

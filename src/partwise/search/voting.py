@@ -33,6 +33,7 @@ from partwise.imaging.peaks import find_peaks, peak_offsets
 MAX_BINS = 1 << 24  # the whole numbers that a float32 holds exactly
 _DX, _DY, _ZOOM, _PLANE, _WEIGHT = range(5)
 _MAX_SHIFTS = 6
+_STEPS = 48
 
 
 class VoteTable(NamedTuple):
@@ -45,7 +46,6 @@ class VoteTable(NamedTuple):
     starts: Ints
     columns: Floats  # (5, n): dx, dy, zoom, plane, weight
     origins: Ints  # for each entry, its place in the arrays that were given
-    limits: Doubles  # the longest offset along an axis, and the lowest and highest plane
 
     @classmethod
     def build(
@@ -67,12 +67,7 @@ class VoteTable(NamedTuple):
         for row, values in enumerate((offsets[:, 0], offsets[:, 1], zooms, planes, weights)):
             columns[row, places] = values
         origins[places] = np.arange(len(keys))
-        limits = (
-            np.abs(offsets).max(initial=0),
-            columns[_PLANE].min(initial=0),
-            columns[_PLANE].max(initial=0),
-        )
-        return cls(starts, columns, origins, np.array(limits, np.float64))
+        return cls(starts, columns, origins)
 
     def without(self, silenced: NDArray[np.bool_]) -> Self:
         """The same table, in which some of the given entries weigh nothing."""
@@ -144,7 +139,7 @@ def _cast(starts: Ints, columns: Floats, keys: Ints, rows: Floats, bins: Floats)
 
 @kernel
 def _collect(
-    starts: Ints,
+    steps: Ints,
     columns: Floats,
     keys: Ints,
     rows: Floats,
@@ -172,8 +167,12 @@ def _collect(
         apart = max(abs(peek(rows, 5 * voter) - x0), abs(peek(rows, 5 * voter + 1) - y0))
         if apart > reach or gap < peek(limits, 1) - depth or gap > peek(limits, 2) + depth:
             continue
-        key = peek(keys, voter)
-        for at in range(peek(starts, key), peek(starts, key + 1), LANES):
+        axis, factor = int(peek(limits, 3)), _STEPS / 2 / (peek(limits, 0) * peek(rows, 5 * voter + 2))
+        middle = (peek(goal, axis) - peek(rows, 5 * voter + axis)) * factor + _STEPS / 2
+        low = int(min(max(0.0, middle - radius * factor), _STEPS))
+        high = int(min(max(0.0, middle + radius * factor + 1), _STEPS))
+        run = peek(keys, voter) * (_STEPS + 1)
+        for at in range(peek(steps, run + low) // LANES * LANES, peek(steps, run + high), LANES):
             x, y, plane = _votes(columns, at, rows, voter)
             u, v, w = (
                 (x - x0) * (1 / radius),
@@ -248,14 +247,36 @@ class Support(NamedTuple):
     votes: Floats
 
 
+class SortedTable(NamedTuple):
+    """A table with zooms of 1, whose runs are sorted along an axis so that few entries are tried."""
+
+    table: VoteTable
+    # The longest offset, the lowest and the highest plane, and the axis.
+    limits: Doubles
+    # For each key, the first entry whose offset reaches each of some even steps along the axis.
+    steps: Ints
+
+    @classmethod
+    def build(cls, keys: NDArray[np.integer], key_count: int, offsets: Floats, planes: Floats, weights: Floats) -> Self:
+        axis = int(np.abs(offsets).sum(axis=0).argmax())
+        longest = float(np.abs(offsets).max(initial=0)) * 1.001 + 1e-6
+        steps = ((offsets[:, axis] / longest + 1) * (_STEPS / 2)).astype(np.int64)
+        order = np.argsort(steps, kind="stable")
+        table = VoteTable.build(keys[order], key_count, offsets[order], planes[order], weights[order])
+        counts = np.bincount(keys * (_STEPS + 1) + steps + 1, minlength=key_count * (_STEPS + 1))
+        firsts = table.starts[:-1, None] + counts.reshape(key_count, -1).cumsum(axis=1)
+        limits = np.array([longest, planes.min(initial=0), planes.max(initial=0), axis], np.float64)
+        return cls(table._replace(origins=np.append(order, 0)[table.origins]), limits, firsts)
+
+
 class Ballots:
     """Finds who voted near a place, by casting their votes again. Not for several threads.
 
-    The voters must be sorted by y, and the table's zooms must be 1.
+    The voters must be sorted by y.
     """
 
-    def __init__(self, table: VoteTable, voters: Voters) -> None:
-        _check_keys(table, voters)
+    def __init__(self, table: SortedTable, voters: Voters) -> None:
+        _check_keys(table.table, voters)
         self.table, self.voters = table, voters
         self._ys = voters.rows[:, 1].astype(np.float64)
         self._room = np.empty((4096, 2), np.int64), np.empty((4096, 4), np.float32)
@@ -265,18 +286,18 @@ class Ballots:
         self, x: float, y: float, plane: float, radius: float, depth: float, reach: float = np.inf
     ) -> Support:
         """The votes inside an ellipsoid, from voters at most ``reach`` above or below it."""
-        table, goal = self.table, np.array([x, y, plane, radius, depth])
+        (table, limits, steps), goal = self.table, np.array([x, y, plane, radius, depth])
         first, last = self._ys.searchsorted((y - reach, y + reach)).tolist()
         while True:
             found, votes = self._room
             count = _collect(
-                table.starts,
+                steps,
                 table.columns,
                 *self.voters,
                 first,
                 last,
                 goal,
-                table.limits,
+                limits,
                 self._lanes,
                 found,
                 votes,

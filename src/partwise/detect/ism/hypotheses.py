@@ -19,6 +19,7 @@ _LEAST_ACTIVATION = 0.15
 _BIN, _RADIUS = 1 / 12, 0.14  # of the object's side
 _DEPTH = 1.3  # planes
 _HYPOTHESES = 40  # at the least; a picture with room for more objects gets more
+_ROOM = 1.4
 
 
 class Matched(NamedTuple):
@@ -92,7 +93,7 @@ class Election:
 
     def hypotheses(self, size: tuple[float, float], planes: tuple[int, int]) -> Hypotheses:
         limit = max(
-            _HYPOTHESES, round(2 * size[0] * size[1] / (self.side * PLANE_STEP ** planes[0]) ** 2)
+            _HYPOTHESES, round(_ROOM * size[0] * size[1] / (self.side * PLANE_STEP ** planes[0]) ** 2)
         )
         peaks, heights = strongest(self.accumulate(size, planes), 1e-9, 3 * limit, sigma=0.8)
         peaks[:, 2] += planes[0]
@@ -111,7 +112,7 @@ class Election:
             )
             mode, shares = mean_shift(support.votes, start, _RADIUS * side, _DEPTH, PLANE_STEP)
             total = float(shares.sum())
-            aspect = float((shares * self.occurrences.aspects[support.entries]).sum()) / (
+            aspect = float((shares * self.occurrences.entry_aspects[support.entries]).sum()) / (
                 total or 1
             )
             found.append(((*mode, aspect, total), (support.voters, shares)))

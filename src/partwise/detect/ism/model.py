@@ -160,16 +160,17 @@ class ShapeModel:
         )
         x, y, _, weights = support.votes.T
         weights = weights * (1 - (x * x + y * y) / _RELATIVE_RADIUS**2)
+        sites = own.occurrences.sites[support.entries].astype(np.int64)
         half = shape[0] // 2, shape[1] // 2
         squares = np.column_stack([matched.points, matched.sizes]) / 2
         masses = back_project(
-            squares, support.voters, support.entries, weights, own.occurrences.patches, half
+            squares, support.voters, sites, weights, own.occurrences.patches, half
         )
         floor = np.float32(_PRIOR_SHARE * masses.sum(axis=0).mean() + 1e-12)
         prior = stretch_into(own.mean_mask, box, frame, half)
         poses = (
             np.bincount(
-                own.occurrences.poses[support.entries] + 1, weights, len(self.pose_weights) + 1
+                own.occurrences.poses[sites] + 1, weights, len(self.pose_weights) + 1
             )[1:]
             * self.pose_weights
         )

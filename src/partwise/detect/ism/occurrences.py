@@ -7,20 +7,24 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from partwise.core.arrays import Doubles, Floats
+from partwise.core.arrays import Bools, Floats
 from partwise.core.errors import require
 from partwise.core.model_file import ModelFile
 from partwise.detect.ism.geometry import PLANE_STEP
 from partwise.search.back_projection import PATCH_SIDE
-from partwise.search.voting import VoteTable
+from partwise.search.voting import SortedTable, VoteTable
 
 
 class Tables(NamedTuple):
-    """The same occurrences for three uses. The first two leave out words of weight 0."""
+    """The same occurrences for three uses. An entry's origin is its occurrence."""
 
     binned: VoteTable  # for the accumulator, whose bins grow with each plane
-    exact: VoteTable  # for mean shift
-    relative: VoteTable  # for outlining a known box, with offsets as shares of its sides
+    exact: SortedTable  # for mean shift
+    relative: SortedTable  # for outlining a known box, with offsets as shares of its sides
+
+    def without(self, silenced: Bools) -> "Tables":
+        exact, relative = (own._replace(table=own.table.without(silenced)) for own in (self.exact, self.relative))
+        return Tables(self.binned.without(silenced), exact, relative)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,33 +56,18 @@ class Occurrences:
 
     @cached_property
     def tables(self) -> Tables:
-        return self.build_tables(self.word_weights)
-
-    def build_tables(self, word_weights: Floats) -> Tables:
-        """In each table, an entry's origin is its site."""
-
-        def table(
-            weights: Floats, offsets: Floats, planes: Floats, zooms: Doubles | Floats
-        ) -> VoteTable:
-            kept = weights > 0
-            sites = self.sites[kept].astype(np.int64)
-            built = VoteTable.build(
-                self.words[kept],
-                len(word_weights),
-                offsets[sites],
-                planes[sites],
-                weights[kept],
-                zooms[sites],
-            )
-            return built._replace(origins=np.append(sites, 0)[built.origins])
-
-        weighted, ones = self.chances * word_weights[self.words], np.ones_like(self.planes)
-        rounded = np.round(self.planes)
+        words, count, sites = self.words, len(self.word_weights), self.sites
+        weighted, planes = self.chances * self.word_weights[words], self.planes[sites]
+        rounded = np.round(planes)
         return Tables(
-            table(weighted, self.offsets, rounded, PLANE_STEP**-rounded),
-            table(weighted, self.offsets, self.planes, ones),
-            table(self.chances, self.relative, self.planes, ones),
+            VoteTable.build(words, count, self.offsets[sites], rounded, weighted, PLANE_STEP**-rounded),
+            SortedTable.build(words, count, self.offsets[sites], planes, weighted),
+            SortedTable.build(words, count, self.relative[sites], planes, self.chances),
         )
+
+    @cached_property
+    def entry_aspects(self) -> Floats:
+        return self.aspects[self.sites]
 
     def arrays(self, prefix: str) -> dict[str, NDArray[Any]]:
         return {f"{prefix}.{column.name}": getattr(self, column.name) for column in fields(self)}

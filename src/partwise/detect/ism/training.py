@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from partwise.core.arrays import Bools, Doubles, Floats
+from partwise.core.arrays import Bools, Ints, Doubles, Floats
 from partwise.core.boxes import apply_offsets, as_boxes, centres, clip, log_aspects, sizes
 from partwise.core.dataset import Sample
 from partwise.core.errors import PartwiseError, PictureError, log, require, skip_picture
@@ -77,6 +77,7 @@ class Trainer:
         self.rng = np.random.default_rng(recipe.seed)
         self.samples, self.names, self.recipe, self.jobs = samples, names, recipe, jobs
         self.pictures = self._choose_pictures()
+        self.sources: list[Ints] = []  # for each class, the picture of each occurrence
         self.matches: dict[int, tuple[Matched, float]] = {}
 
     def run(self) -> tuple[ShapeModel, list[str], float]:
@@ -225,16 +226,14 @@ class Trainer:
         unit = float(min(view.features.sizes.min(initial=np.inf) for view in views))
         counts = Counter(view.pose for view in views if view.pose)
         poses, classes = sorted(counts), []
-        self.site_pictures = [
-            np.repeat([view.picture for view in own], [len(view.features.sizes) for view in own])
-            for own in by_class
-        ]
         for own, own_boxes in zip(by_class, boxes, strict=True):
             extents, rule = sizes(np.concatenate(own_boxes)), rule_from_boxes(own_boxes, vote=False)
             aspect, occurrences = (
                 float(np.median(log_aspects(extents))),
                 record_occurrences(own, codebook, unit, poses),
             )
+            pictures = np.repeat([view.picture for view in own], [len(view.features.sizes) for view in own])
+            self.sources.append(pictures[occurrences.sites])
             classes.append(
                 ClassModel(
                     occurrences,
@@ -262,13 +261,9 @@ class Trainer:
 
     def _tables(self, number: int, label: int) -> Tables:
         """The class's tables without a picture's own occurrences, unless it holds most of them."""
-        tables, own = (
-            self.model.classes[label].occurrences.tables,
-            self.site_pictures[label] == number,
-        )
-        return (
-            Tables(*(table.without(own) for table in tables)) if 0 < own.mean() <= 0.6 else tables
-        )
+        occurrences = self.model.classes[label].occurrences
+        own = self.sources[label] == number
+        return occurrences.tables.without(own) if 0 < own.mean() <= 0.6 else occurrences.tables
 
     def _election(self, number: int, label: int) -> Election:
         return self.model.election(*self.matches[number], label, self._tables(number, label))
@@ -286,7 +281,7 @@ class Trainer:
         occurrences, words = self.model.classes[label].occurrences, len(self.model.codebook)
         current = occurrences.word_weights
 
-        def look(number: int) -> tuple[list[Floats], ...]:
+        def look(number: int) -> tuple[list[Doubles], ...]:
             (found, objects), matched = self._hypotheses(number, label), self.matches[number][0]
             wrong = np.flatnonzero(
                 are_negative(found.boxes, self.samples[number], self.names[label])

@@ -5,12 +5,14 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from partwise.core.arrays import Doubles, Floats
+from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.kernel import kernel
 from partwise.core.lanes import peek, poke
 from partwise.features.edges import Edges
 
 _PARALLEL = math.cos(math.radians(20))
+_SMOOTH = 0.3  # of the reach, between the residuals of neighbours on one edge
+_NEIGHBOURS = [2, 3, 6, 7]  # ranks by distance
 
 
 @kernel
@@ -21,10 +23,12 @@ def _pair_up(
     index: NDArray[np.int32],
     reach: float,
     sums: Doubles,
+    pairs: Floats,
 ) -> None:
-    """For each pose, add up ``t t^T`` with ``t = (d residual / d pose, residual, 1)``.
+    """For each pose, add up ``t t^T`` with ``t = (d residual / d pose, residual)``.
 
     Each outline point looks along its normal for the nearest parallel edge, of either polarity.
+    ``pairs`` gets each point's residual, plus 100 for the opposite polarity.
     """
     height, width = index.shape
     for k in range(len(poses)):
@@ -52,17 +56,18 @@ def _pair_up(
                     if 0 <= x < width and 0 <= y < height
                     else -1
                 )
-                if (
-                    edge < 0
-                    or abs(peek(edges, edge + 2) * nx + peek(edges, edge + 3) * ny) < _PARALLEL
-                ):
+                if edge < 0:
+                    continue
+                agreement = peek(edges, edge + 2) * nx + peek(edges, edge + 3) * ny
+                if abs(agreement) < _PARALLEL:
                     continue
                 residual = (peek(edges, edge) - x0 - u) * nx + (peek(edges, edge + 1) - y0 - v) * ny
                 if abs(residual) <= reach:
-                    terms = nx, ny, u * ny - v * nx, u * nx + v * ny, residual, 1.0
-                    for a in range(6):
-                        for b in range(6):
-                            at = 36 * k + 6 * a + b
+                    terms = nx, ny, u * ny - v * nx, u * nx + v * ny, residual
+                    poke(pairs, k * len(outline) + i // 4, residual + 100 * (agreement < 0))
+                    for a in range(4):
+                        for b in range(5):
+                            at = 20 * k + 5 * a + b
                             poke(sums, at, peek(sums, at) + terms[a] * terms[b])
                     break
 
@@ -73,13 +78,13 @@ def align(
     """Improve rows of (x, y, angle, log scale) by point-to-line least squares, once for each reach.
 
     Angles are radians from the x axis towards the y axis. ``limits`` has a row of lowest and one
-    of highest values. Returns the poses, and the share of the outline that lies within the last
-    reach of an edge.
+    of highest values. Returns the poses, and the share of the outline that follows an edge
+    within the last reach.
     """
     poses, free = poses.copy(), limits[1] > limits[0]
     for number, reach in enumerate(reaches, 1):
-        sums = np.zeros((len(poses), 6, 6))
-        _pair_up(outline, poses, edges.rows, edges.lookup, float(reach), sums)
+        sums, pairs = np.zeros((len(poses), 4, 5)), np.full((len(poses), len(outline)), np.nan, np.float32)
+        _pair_up(outline, poses, edges.rows, edges.lookup, float(reach), sums, pairs)
         if number < len(reaches):
             normal = sums[:, :4, :4] * np.outer(free, free)
             # Damping holds still what the outline does not fix, such as a circle's angle.
@@ -87,4 +92,14 @@ def align(
             normal[:, range(4), range(4)] += 0.002 * len(outline) * np.where([1, 1, 0, 0], 1, radii)
             change = np.linalg.solve(normal, sums[:, :4, 4:5] * free[:, None])[..., 0]
             poses = np.clip(poses + change, *limits)
-    return poses, sums[:, 5, 5] / len(outline)
+    # Texture offers an edge near almost any point, but seldom the same edge to its neighbours.
+    close = np.abs(pairs[..., None] - pairs[:, _neighbours(outline)]) < _SMOOTH * reaches[-1]
+    return poses, np.mean(close.sum(axis=2) >= 2, axis=1)
+
+
+def _neighbours(outline: Floats) -> Ints:
+    """For each point, four others along its curve."""
+    apart = np.hypot(outline[:, None, 0] - outline[:, 0], outline[:, None, 1] - outline[:, 1])
+    facing = np.outer(outline[:, 2], outline[:, 2]) + np.outer(outline[:, 3], outline[:, 3])
+    apart[facing < 0] = np.inf
+    return np.argpartition(apart, _NEIGHBOURS, axis=1)[:, _NEIGHBOURS]

@@ -17,7 +17,7 @@ from partwise.detect.shapes.alignment import align
 from partwise.detect.shapes.matches import Matches, check_request
 from partwise.features.edges import Edges, find_edges
 from partwise.imaging.decode import as_image
-from partwise.imaging.filters import as_grey
+from partwise.imaging.filters import as_grey, blur
 from partwise.imaging.resample import Octaves
 from partwise.search.voting import Voters, VoteTable, cast, empty_accumulator, strongest
 
@@ -30,6 +30,7 @@ _ANGLE_STEP, _SCALE_STEP, _BAND = 7.5, 1.13, 1.7
 _CANDIDATES = 200  # at the least; larger pictures get more
 _TOLERANCE = 1.5  # pixels between the outline and an edge that counts as found
 _MIN_POINTS = 12
+_CROWD, _LONE_EDGE = 3.0, 0.13  # a blur in coarse pixels, and what it makes of one edge
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def match_shape(
     *,
     angles: tuple[float, float] = (-180, 180),
     scales: tuple[float, float] = (0.75, 1.35),
-    threshold: float = 0.55,
+    threshold: float = 0.6,
     max_matches: int = 100,
     jobs: int | None = None,
 ) -> Matches:
@@ -87,7 +88,7 @@ def find_circles(
     image: ImageLike,
     radii: tuple[float, float],
     *,
-    threshold: float = 0.55,
+    threshold: float = 0.6,
     max_matches: int = 1000,
     jobs: int | None = None,
 ) -> Matches:
@@ -194,7 +195,10 @@ def _search_band(
     edges, factor, shift = at_zoom(zoom)
     scales = zoom * np.geomspace(*band, math.ceil(math.log(band[1] / band[0], _SCALE_STEP)) + 1)
     wanted = max(_CANDIDATES, edges.lookup.size // 150)
-    voters = Voters.build(_direction_keys(edges.directions), edges.points / _BIN)
+    # Where edges crowd, each counts for less, or every texture would outvote the shape.
+    present = edges.lookup >= 0
+    weights = _LONE_EDGE / blur(present.astype(np.float32), _CROWD)[present]
+    voters = Voters.build(_direction_keys(edges.directions), edges.points / _BIN, weights=weights)
     vote = partial(
         _vote, _thinned(outline.coarse, _VOTING_POINTS), voters, edges.lookup.shape, scales, wanted
     )
