@@ -286,7 +286,9 @@ def load_pairs(_: Any, array: Any, start: Any, rows: Any, pitch: Any, columns: A
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         whole = ir.VectorType(_INT, LANES)
         step = builder.insert_element(whole(None), builder.trunc(values[3], _INT), _INT(0))
-        places = builder.mul(builder.fptosi(values[2], whole), _shuffle(builder, step, step, [0] * LANES))
+        places = builder.mul(
+            builder.fptosi(values[2], whole), _shuffle(builder, step, step, [0] * LANES)
+        )
         places = builder.add(places, builder.fptosi(values[4], whole))
         parts = []
         for lane in range(LANES):
@@ -295,7 +297,9 @@ def load_pairs(_: Any, array: Any, start: Any, rows: Any, pitch: Any, columns: A
             parts.append(builder.load(pointer, align=4))
         while len(parts) > 2:
             order = range(2 * parts[0].type.count)
-            parts = [_shuffle(builder, a, b, order) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+            parts = [
+                _shuffle(builder, a, b, order) for a, b in zip(parts[::2], parts[1::2], strict=True)
+            ]
         halves = [_shuffle(builder, parts[0], parts[1], range(phase, WIDE, 2)) for phase in (0, 1)]
         return context.make_tuple(builder, signature.return_type, halves)
 

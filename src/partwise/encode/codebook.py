@@ -17,10 +17,14 @@ class Codebook:
     """Words in the space ``descriptor @ projection + shift``.
 
     ``radius`` is the mean squared distance from a training descriptor to its nearest word.
+    ``reach``, if not 0, is the squared distance beyond which a word does not match.
     """
 
-    def __init__(self, words: Floats, projection: Floats, shift: Floats, radius: float) -> None:
+    def __init__(
+        self, words: Floats, projection: Floats, shift: Floats, radius: float, reach: float
+    ) -> None:
         self.words, self.projection, self.shift, self.radius = words, projection, shift, radius
+        self.reach = reach
         self._project, self._nearest = LinearMap(projection, shift), Neighbours(words)
 
     def __len__(self) -> int:
@@ -64,8 +68,9 @@ class Codebook:
             centred = descriptors - mean
             projection = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :dimensions].copy()
             rows = centred @ projection
+        variance = float(rows.var(axis=0).sum())
         if method == "k-means":
-            words = kmeans(rows, size, seed)
+            words, reach = kmeans(rows, size, seed), 0.0
             if len(rows) < size:
                 warn(
                     f"There are only {len(rows)} descriptors, so there are {len(words)} words, not "
@@ -73,7 +78,8 @@ class Codebook:
                 )
         else:
             # For vectors of one length r, the squared distance is 2 r^2 (1 - correlation).
-            labels = agglomerate(rows, 2 * (1 - similarity) * float(rows.var(axis=0).sum()), jobs)
+            reach = 2 * (1 - similarity) * variance
+            labels = agglomerate(rows, reach, jobs)
             counts, sums = np.bincount(labels), np.zeros((labels.max() + 1, rows.shape[1]))
             np.add.at(sums, labels, rows)
             words = (sums / counts[:, None])[np.argsort(-counts, kind="stable")[:size]].astype(
@@ -84,27 +90,34 @@ class Codebook:
             words,
             projection,
             -mean @ projection,
-            max(radius, 1e-3 * float(rows.var(axis=0).sum()), 1e-12),
+            max(radius, 1e-3 * variance, 1e-12),
+            reach,
         )
 
     def nearest(self, descriptors: Floats, count: int = 1) -> tuple[Ints, Floats]:
         """Each descriptor's nearest words and their squared distances, in shape (n, count)."""
         return self._nearest(self._project(descriptors), count)
 
-    def activate(
-        self, descriptors: Floats, count: int, softness: float = 0.25
-    ) -> tuple[Ints, Floats]:
-        """The nearest words, with ``p(I | e)`` from ``exp(-d^2 / (softness * radius))``."""
-        words, distances = self.nearest(descriptors, count)
-        weights = np.exp((distances[:, :1] - distances) / np.float32(softness * self.radius))
-        return words, weights / weights.sum(axis=1, keepdims=True)
+    def activate(self, descriptors: Floats) -> tuple[Ints, Floats]:
+        """Some near words for each descriptor, and ``p(I | e)``, which is 0 for those left out.
+
+        With a ``reach``, up to 12 words within it share equally. Otherwise the two nearest share
+        in proportion to ``exp(-4 d^2 / radius)``, unless the second would get very little.
+        """
+        words, distances = self.nearest(descriptors, 12 if self.reach else 2)
+        if self.reach:
+            weights = (distances <= self.reach).astype(np.float32)
+        else:
+            weights = np.exp((distances[:, :1] - distances) * np.float32(4 / self.radius))
+            weights[weights < 0.3] = 0
+        return words, weights / np.maximum(weights.sum(axis=1, keepdims=True), 1)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         parts = {
             "words": self.words,
             "projection": self.projection,
             "shift": self.shift,
-            "radius": np.array([self.radius]),
+            "radius": np.array([self.radius, self.reach]),
         }
         return {f"codebook.{name}": array for name, array in parts.items()}
 
@@ -112,8 +125,12 @@ class Codebook:
     def from_file(cls, file: ModelFile) -> Self:
         words = file.array("codebook.words", np.float32, None, None)
         projection = file.array("codebook.projection", np.float32, None, words.shape[1])
-        (radius,) = file.array("codebook.radius", np.float64, 1).tolist()
+        radius, reach = file.array("codebook.radius", np.float64, 2).tolist()
         require(words.size and projection.size and radius > 0, "its codebook is empty")
         return cls(
-            words, projection, file.array("codebook.shift", np.float32, words.shape[1]), radius
+            words,
+            projection,
+            file.array("codebook.shift", np.float32, words.shape[1]),
+            radius,
+            reach,
         )

@@ -42,7 +42,12 @@ def local_extractor(name: str, cell_size: int) -> LocalExtractor:
         f"POINTS:patch, where POINTS joins any of {', '.join(SAMPLERS)} by +.",
     )
     chosen = tuple(SAMPLERS[own]() for own in samplers.split("+"))
-    return LocalFeatures(points=chosen, descriptor=DESCRIPTORS[descriptor](), upright=True)
+    return LocalFeatures(
+        points=chosen,
+        descriptor=DESCRIPTORS[descriptor](),
+        upright=True,
+        enlarge=samplers != "dense",
+    )
 
 
 def describe_extractor(extractor: object) -> dict[str, Any]:

@@ -102,7 +102,10 @@ def _fit_quadratics(levels: Floats, places: Ints) -> tuple[Doubles, Doubles, Dou
     # Cramer's rule is several times faster than a solver at this size.
     adjugate = np.cross(hessian[:, [1, 2, 0]], hessian[:, [2, 0, 1]])
     determinant = np.einsum("ni,ni->n", hessian[:, 0], adjugate[:, 0])
-    offsets = -np.einsum("nij,nj->ni", adjugate, gradient) / np.where(determinant, determinant, 1e-30)[:, None]
+    offsets = (
+        -np.einsum("nij,nj->ni", adjugate, gradient)
+        / np.where(determinant, determinant, 1e-30)[:, None]
+    )
     return offsets, centre + 0.5 * np.sum(gradient * offsets, axis=1), hessian
 
 

@@ -12,7 +12,21 @@ import numpy as np
 
 from partwise.core.arrays import Doubles, Floats, Ints, aligned_empty
 from partwise.core.kernel import kernel, step
-from partwise.core.lanes import LANES, WIDE, floor, lane_numbers, load_pairs, maximum, minimum, load, peek, poke, prefetch, store, transpose
+from partwise.core.lanes import (
+    LANES,
+    WIDE,
+    floor,
+    lane_numbers,
+    load,
+    load_pairs,
+    maximum,
+    minimum,
+    peek,
+    poke,
+    prefetch,
+    store,
+    transpose,
+)
 
 _TAPS = 3  # an output pixel at most two input pixels wide touches three of them
 
@@ -132,7 +146,11 @@ def _warp(image: Floats, matrices: Doubles, out: Floats) -> None:
                 a, b = load_pairs(image, channel * height * width, upper, width, left)
                 c, d = load_pairs(image, (channel * height + 1) * width, upper, width, left)
                 above, below = a + (x - left) * (b - a), c + (x - left) * (d - c)
-                store(out, (channel * count * rows + line) * columns + column, above + (y - upper) * (below - above))
+                store(
+                    out,
+                    (channel * count * rows + line) * columns + column,
+                    above + (y - upper) * (below - above),
+                )
 
 
 def sample_patches(image: Floats, matrices: Doubles, height: int, width: int) -> Floats:

@@ -167,7 +167,10 @@ def _collect(
         apart = max(abs(peek(rows, 5 * voter) - x0), abs(peek(rows, 5 * voter + 1) - y0))
         if apart > reach or gap < peek(limits, 1) - depth or gap > peek(limits, 2) + depth:
             continue
-        axis, factor = int(peek(limits, 3)), _STEPS / 2 / (peek(limits, 0) * peek(rows, 5 * voter + 2))
+        axis, factor = (
+            int(peek(limits, 3)),
+            _STEPS / 2 / (peek(limits, 0) * peek(rows, 5 * voter + 2)),
+        )
         middle = (peek(goal, axis) - peek(rows, 5 * voter + axis)) * factor + _STEPS / 2
         low = int(min(max(0.0, middle - radius * factor), _STEPS))
         high = int(min(max(0.0, middle + radius * factor + 1), _STEPS))
@@ -248,7 +251,7 @@ class Support(NamedTuple):
 
 
 class SortedTable(NamedTuple):
-    """A table with zooms of 1, whose runs are sorted along an axis so that few entries are tried."""
+    """A table with zooms of 1, whose runs are sorted along an axis, so that few are tried."""
 
     table: VoteTable
     # The longest offset, the lowest and the highest plane, and the axis.
@@ -257,12 +260,21 @@ class SortedTable(NamedTuple):
     steps: Ints
 
     @classmethod
-    def build(cls, keys: NDArray[np.integer], key_count: int, offsets: Floats, planes: Floats, weights: Floats) -> Self:
+    def build(
+        cls,
+        keys: NDArray[np.integer],
+        key_count: int,
+        offsets: Floats,
+        planes: Floats,
+        weights: Floats,
+    ) -> Self:
         axis = int(np.abs(offsets).sum(axis=0).argmax())
         longest = float(np.abs(offsets).max(initial=0)) * 1.001 + 1e-6
         steps = ((offsets[:, axis] / longest + 1) * (_STEPS / 2)).astype(np.int64)
         order = np.argsort(steps, kind="stable")
-        table = VoteTable.build(keys[order], key_count, offsets[order], planes[order], weights[order])
+        table = VoteTable.build(
+            keys[order], key_count, offsets[order], planes[order], weights[order]
+        )
         counts = np.bincount(keys * (_STEPS + 1) + steps + 1, minlength=key_count * (_STEPS + 1))
         firsts = table.starts[:-1, None] + counts.reshape(key_count, -1).cumsum(axis=1)
         limits = np.array([longest, planes.min(initial=0), planes.max(initial=0), axis], np.float64)

@@ -85,7 +85,7 @@ class ImplicitShapeModel(Detector):
     def published(cls, **settings: Any) -> Self:
         """Patches at interest points, an agglomerative codebook, and no discriminative learning."""
         recipe: dict[str, Any] = {
-            "features": "dog+harris:patch",
+            "features": "dog:patch",
             "clustering": "agglomerative",
             "words": 2000,
         }

@@ -9,7 +9,6 @@ import numpy as np
 from partwise.core.arrays import Bools, Doubles, Floats
 from partwise.core.boxes import around, sizes
 from partwise.detect.ism.geometry import frame_around, in_planes, sides, stretch_into
-from partwise.detect.ism.hypotheses import ACTIVATIONS
 from partwise.detect.ism.occurrences import Occurrences
 from partwise.encode.codebook import Codebook
 from partwise.features.local import Features, LocalExtractor
@@ -20,7 +19,6 @@ from partwise.search.snapping import Snapper
 MASK_SIDE = 32
 _LARGEST_FEATURE = 0.62  # of the object's side
 _NEAR = 0.08  # of the side: features this far outside the box still show its outline
-_LEAST_ACTIVATION = 0.25
 # For masks that must be guessed: colour counts, then edges, and the oval holds it all in place.
 _GUESSING = np.array([[0.8, 0.5, 0.3, 0.3, 0.5, 0, 0]] * 2)
 
@@ -126,8 +124,8 @@ def record_occurrences(
     points, widths, descriptors = (
         np.concatenate([view.features[k] for view in views]) for k in range(3)
     )
-    words, activations = codebook.activate(descriptors, ACTIVATIONS)
-    sites, ranks = np.nonzero(activations >= np.minimum(activations[:, :1], _LEAST_ACTIVATION))
+    words, activations = codebook.activate(descriptors)
+    sites, ranks = np.nonzero(activations)
     words, activations = words[sites, ranks], activations[sites, ranks]
     offsets, extents = (boxes[:, :2] + boxes[:, 2:]) / 2 - points, sizes(boxes)
     # A word that was hardly ever seen is given less than its whole vote.

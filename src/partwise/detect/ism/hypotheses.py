@@ -14,9 +14,7 @@ from partwise.features.local import Features
 from partwise.search.suppression import suppress
 from partwise.search.voting import Ballots, Voters, cast, empty_accumulator, mean_shift, strongest
 
-ACTIVATIONS = 2
-_LEAST_ACTIVATION = 0.15
-_BIN, _RADIUS = 1 / 12, 0.14  # of the object's side
+_BIN, _RADIUS = 1 / 12, 0.16  # of the object's side
 _DEPTH = 1.3  # planes
 _HYPOTHESES = 40  # at the least; a picture with room for more objects gets more
 _ROOM = 1.4
@@ -33,12 +31,12 @@ class Matched(NamedTuple):
 
 def match_words(features: Features, codebook: Codebook) -> Matched:
     """Match features softly. Those that describe a flat area match nothing."""
-    words, weights = codebook.activate(features.descriptors, ACTIVATIONS)
+    words, weights = codebook.activate(features.descriptors)
     weights[
         ~features.descriptors[:, :: max(features.descriptors.shape[1] // 32, 1)].any(axis=1)
     ] = 0
     order = np.argsort(features.points[:, 1], kind="stable")
-    rows, ranks = np.nonzero(weights[order] > _LEAST_ACTIVATION)
+    rows, ranks = np.nonzero(weights[order])
     rows = order[rows]
     return Matched(
         words[rows, ranks], features.points[rows], features.sizes[rows], weights[rows, ranks]
@@ -93,7 +91,8 @@ class Election:
 
     def hypotheses(self, size: tuple[float, float], planes: tuple[int, int]) -> Hypotheses:
         limit = max(
-            _HYPOTHESES, round(_ROOM * size[0] * size[1] / (self.side * PLANE_STEP ** planes[0]) ** 2)
+            _HYPOTHESES,
+            round(_ROOM * size[0] * size[1] / (self.side * PLANE_STEP ** planes[0]) ** 2),
         )
         peaks, heights = strongest(self.accumulate(size, planes), 1e-9, 3 * limit, sigma=0.8)
         peaks[:, 2] += planes[0]

@@ -27,7 +27,7 @@ from partwise.search.suppression import suppress
 from partwise.search.voting import Ballots, Voters
 
 MAX_WORKING_PIXELS = 50_000_000
-_VOTE_WEIGHT = 0.3  # of the log of the votes, beside the SVM's score
+_VOTE_WEIGHT = 0.8  # of the log of the votes, beside the SVM's score
 _WORTH_OFFSET = 2.0  # makes the savings of every hypothesis that matters positive
 _RELATIVE_RADIUS, _RELATIVE_DEPTH = 0.16, 1.0
 _PRIOR_SHARE = 0.03  # of the mean vote mass, which the mean mask adds to every pixel
@@ -39,8 +39,8 @@ _SNAP_ZOOM = 1.5
 class ClassModel:
     """What was learned of one class.
 
-    ``typical_votes`` and ``typical_mass`` are what a training object gathers, in all and for
-    each pixel. ``snap_rounds`` are the weights of `Snapper`, and may be none.
+    ``typical_votes`` is what a training object gathers. ``snap_rounds`` are the weights of
+    `Snapper`, and may be none.
     """
 
     occurrences: Occurrences
@@ -49,7 +49,6 @@ class ClassModel:
     min_side: float
     rule: ClassRule
     typical_votes: float
-    typical_mass: float
     snap_rounds: Doubles
     rescorer: Rescorer | None = None
 
@@ -169,9 +168,7 @@ class ShapeModel:
         floor = np.float32(_PRIOR_SHARE * masses.sum(axis=0).mean() + 1e-12)
         prior = stretch_into(own.mean_mask, box, frame, half)
         poses = (
-            np.bincount(
-                own.occurrences.poses[sites] + 1, weights, len(self.pose_weights) + 1
-            )[1:]
+            np.bincount(own.occurrences.poses[sites] + 1, weights, len(self.pose_weights) + 1)[1:]
             * self.pose_weights
         )
         pose = int(poses.argmax()) if poses.any() else -1
@@ -180,13 +177,17 @@ class ShapeModel:
         )
 
     def savings(self, candidate: Candidate, projection: Projection) -> Floats:
-        """What each pixel of the figure saves: ``1 - K + K p(figure)``, by the object's area."""
-        own = self.classes[candidate.label]
-        inside = projection.probability > 0.5
-        saved = inside * (1 - _ERROR_COST + _ERROR_COST * projection.masses[0] / own.typical_mass)
+        """What each pixel of the figure saves: ``1 - K + K p(figure)``, over the usual area.
+
+        ``p(figure)`` is scaled so that its mean is the hypothesis's votes, over the usual votes.
+        """
+        own, inside = self.classes[candidate.label], projection.probability > 0.5
         if own.rescorer:  # its opinion sets the total, and the figure says where it lies
-            return (inside * (candidate.worth / max(inside.sum(), 1))).astype(np.float32)
-        return (saved / (own.mean_mask.mean() * (self.side / 2) ** 2)).astype(np.float32)
+            return inside * np.float32(candidate.worth / max(inside.sum(), 1))
+        mass = projection.masses[0] * inside
+        figure = mass * (candidate.worth * inside.sum() / (mass.sum() + 1e-30))
+        usual_area = own.mean_mask.mean() * (self.side / 2) ** 2
+        return ((inside * (1 - _ERROR_COST) + _ERROR_COST * figure) / usual_area).astype(np.float32)
 
     def select(
         self,

@@ -23,7 +23,9 @@ class Tables(NamedTuple):
     relative: SortedTable  # for outlining a known box, with offsets as shares of its sides
 
     def without(self, silenced: Bools) -> "Tables":
-        exact, relative = (own._replace(table=own.table.without(silenced)) for own in (self.exact, self.relative))
+        exact, relative = (
+            own._replace(table=own.table.without(silenced)) for own in (self.exact, self.relative)
+        )
         return Tables(self.binned.without(silenced), exact, relative)
 
 
@@ -60,9 +62,11 @@ class Occurrences:
         weighted, planes = self.chances * self.word_weights[words], self.planes[sites]
         rounded = np.round(planes)
         return Tables(
-            VoteTable.build(words, count, self.offsets[sites], rounded, weighted, PLANE_STEP**-rounded),
+            VoteTable.build(
+                words, count, self.offsets[sites], rounded, weighted, PLANE_STEP**-rounded
+            ),
             SortedTable.build(words, count, self.offsets[sites], planes, weighted),
-            SortedTable.build(words, count, self.relative[sites], planes, self.chances),
+            SortedTable.build(words, count, self.relative[sites], planes, weighted),
         )
 
     @cached_property

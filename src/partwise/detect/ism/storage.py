@@ -23,7 +23,6 @@ _NUMBERS = {
     "log_aspect": (-10, 10),
     "min_side": (1, 1e9),
     "typical_votes": (1e-30, 1e30),
-    "typical_mass": (1e-30, 1e30),
 }
 
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from partwise.core.arrays import Bools, Ints, Doubles, Floats
+from partwise.core.arrays import Bools, Doubles, Floats, Ints
 from partwise.core.boxes import apply_offsets, as_boxes, centres, clip, log_aspects, sizes
 from partwise.core.dataset import Sample
 from partwise.core.errors import PartwiseError, PictureError, log, require, skip_picture
@@ -35,14 +35,14 @@ from partwise.imaging.decode import as_image, read_header
 from partwise.imaging.resample import Octaves
 from partwise.learn.margin import fit_non_negative_svm
 from partwise.search.mining import are_negative
-from partwise.search.snapping import EVIDENCE, learn_snapping
+from partwise.search.snapping import EVIDENCE, Snapper, learn_snapping
 
 Result = TypeVar("Result")
 
-_SITES, _OBJECTS = 60_000, 600  # of a class, at the most
+_SITES, _OBJECTS = 25_000, 600  # of a class, at the most
 _CLUSTERED = 40_000
 _DIMENSIONS = 32
-_MARGIN_COST = 3000.0
+_MARGIN_COST = 10_000.0
 _LEAST_WORD_WEIGHT = 0.1
 _SNAP_OBJECTS = 150
 _FOLDS = 3
@@ -92,7 +92,8 @@ class Trainer:
         for label in range(len(self.names)):
             for _ in range(2 if self.recipe.max_margin else 0):
                 self._learn_vote_weights(label)
-            self._learn_outlines(label)
+            if self.recipe.snap:
+                self._learn_snapping(label)
             held_out.append(self._learn_rescorer(label, [folds == fold for fold in range(_FOLDS)]))
         models = [
             replace(
@@ -232,7 +233,9 @@ class Trainer:
                 float(np.median(log_aspects(extents))),
                 record_occurrences(own, codebook, unit, poses),
             )
-            pictures = np.repeat([view.picture for view in own], [len(view.features.sizes) for view in own])
+            pictures = np.repeat(
+                [view.picture for view in own], [len(view.features.sizes) for view in own]
+            )
             self.sources.append(pictures[occurrences.sites])
             classes.append(
                 ClassModel(
@@ -241,7 +244,6 @@ class Trainer:
                     aspect,
                     least_side(extents, recipe.side),
                     rule,
-                    1,
                     1,
                     np.empty((0, EVIDENCE + 1)),
                 )
@@ -307,40 +309,33 @@ class Trainer:
             weights = np.maximum(weights / weights.mean(), _LEAST_WORD_WEIGHT).astype(np.float32)
             self._update(label, occurrences=replace(occurrences, word_weights=weights))
 
-    def _learn_outlines(self, label: int) -> None:
-        """Measure the figure of a typical object, and learn to snap it to the true masks."""
+    def _learn_snapping(self, label: int) -> None:
         share = _SNAP_OBJECTS / sum(len(self._boxes(number, label)) for number in self.pictures)
 
-        def look(number: int, picture: Octaves) -> list[tuple[float, Any]]:
-            rng, seen = np.random.default_rng([self.recipe.seed, number]), []
+        def look(number: int, picture: Octaves) -> list[tuple[Snapper, Floats, Floats, Bools]]:
+            rng, examples = np.random.default_rng([self.recipe.seed, number]), []
             for index in np.flatnonzero(self._objects(number, label)).tolist():
-                if rng.random() > share:
-                    continue
-                # As loosely boxed as a detection.
-                box = apply_offsets(
-                    self.samples[number].boxes[[index]], rng.normal(0, 0.04, (1, 4))
-                )[0]
-                projection = self.model.project(picture, label, box, self._tables(number, label))
-                mass, example = projection.masses[0][projection.probability > 0.5], None
-                if self.recipe.snap and (mask := self._mask(number, index, picture)) is not None:
-                    snapper, figure, prior = self.model.close_up(picture, label, box, projection)
-                    truth = (
-                        Octaves(mask[None].astype(np.float32)).crop(
-                            projection.frame.tolist(), *figure.shape
-                        )[0]
-                        > 0.5
+                if (
+                    rng.random() < share
+                    and (mask := self._mask(number, index, picture)) is not None
+                ):
+                    # As loosely boxed as a detection.
+                    (box,) = apply_offsets(
+                        self.samples[number].boxes[[index]], rng.normal(0, 0.04, (1, 4))
                     )
-                    example = snapper, figure, prior, truth
-                seen.append((float(mass.mean()) if mass.size else 0.0, example))
-            return seen
+                    projection = self.model.project(
+                        picture, label, box, self._tables(number, label)
+                    )
+                    snapper, figure, prior = self.model.close_up(picture, label, box, projection)
+                    truth = Octaves(mask[None].astype(np.float32)).crop(
+                        projection.frame.tolist(), *figure.shape
+                    )
+                    examples.append((snapper, figure, prior, truth[0] > 0.5))
+            return examples
 
-        seen = [own for _, objects in self._visit(look, "Outlining") for own in objects]
-        typical = float(np.mean([mass for mass, _ in seen])) or 1.0
-        self._update(
-            label,
-            typical_mass=typical,
-            snap_rounds=learn_snapping([own for _, own in seen if own], self.jobs),
-        )
+        if any(sample.outlines for sample in self.samples):
+            examples = [own for _, objects in self._visit(look, "Outlining") for own in objects]
+            self._update(label, snap_rounds=learn_snapping(examples, self.jobs))
 
     def _learn_rescorer(self, label: int, folds: list[Bools]) -> list[Rescorer | None]:
         recipe, name = self.recipe, self.names[label]

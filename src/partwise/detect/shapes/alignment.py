@@ -83,7 +83,10 @@ def align(
     """
     poses, free = poses.copy(), limits[1] > limits[0]
     for number, reach in enumerate(reaches, 1):
-        sums, pairs = np.zeros((len(poses), 4, 5)), np.full((len(poses), len(outline)), np.nan, np.float32)
+        sums, pairs = (
+            np.zeros((len(poses), 4, 5)),
+            np.full((len(poses), len(outline)), np.nan, np.float32),
+        )
         _pair_up(outline, poses, edges.rows, edges.lookup, float(reach), sums, pairs)
         if number < len(reaches):
             normal = sums[:, :4, :4] * np.outer(free, free)
