@@ -37,9 +37,11 @@ def outline(box, label, mirrored=False):
 def scene(seed, boxes, labels="flag", size=(200, 160), mirrored=False):
     picture = background(np.random.default_rng(seed), size)
     labels = np.broadcast_to(labels, len(boxes))
-    for box, label in zip(boxes, labels, strict=True):
-        ImageDraw.Draw(picture).polygon(outline(box, label, mirrored), (235, 225, 215))
-    return pw.Sample(np.array(picture), boxes, labels)
+    masks = [Image.new("1", size) for _ in boxes]
+    for box, label, mask in zip(boxes, labels, masks, strict=True):
+        ImageDraw.Draw(mask).polygon(outline(box, label, mirrored), 1)
+        picture.paste((235, 225, 215), mask=mask)
+    return pw.Sample(np.array(picture), boxes, labels, outlines=masks)
 
 
 def scenes(count, seed=0, labels=("flag",), extents=((44, 56),)):

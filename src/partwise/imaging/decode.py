@@ -75,6 +75,14 @@ def as_image(image: ImageLike) -> Floats:
         return out
 
 
+def read_opacity(path: str | os.PathLike[str]) -> Floats | None:
+    """A file's alpha channel in 0..255, if it has one that varies."""
+    with _naming(os.fspath(path)):
+        pixels = np.atleast_3d(_decode(path))
+    varies = pixels.shape[2] in (2, 4) and pixels[..., -1].min() != pixels[..., -1].max()
+    return _scale_to_white(pixels[..., -1]) if varies else None
+
+
 def read_header(image: ImageLike) -> Header:
     """Read a picture's size without decoding it."""
     if isinstance(image, Image.Image):

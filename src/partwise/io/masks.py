@@ -12,7 +12,7 @@ from partwise.core.arrays import Bools, Doubles
 from partwise.core.boxes import iou
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import PictureError, require, skip_picture, warn
-from partwise.imaging.decode import as_image, read_header
+from partwise.imaging.decode import as_image, read_header, read_opacity
 from partwise.imaging.regions import boxes_of, separate_objects
 from partwise.io.folders import list_files
 
@@ -55,6 +55,13 @@ def read_instances(path: Path, picture: Path) -> NDArray[np.int32]:
     from scipy import ndimage
 
     planes, size = as_image(path), read_header(picture).size
+    opacity = read_opacity(path)
+    if opacity is not None:
+        planes = np.where(opacity > 127, np.maximum(planes, 1), 0).astype(np.float32)
+    elif planes.min() == 0 and all(
+        edge.min() > 254.5 for edge in (planes[:, [0, -1]], planes[:, :, [0, -1]])
+    ):
+        planes = planes.max() - planes  # drawn in black on white
     require(
         planes.shape[:0:-1] == size,
         f"{path}: the mask is {planes.shape[2]}x{planes.shape[1]} px, but its picture is "
@@ -69,6 +76,8 @@ def read_instances(path: Path, picture: Path) -> NDArray[np.int32]:
             numbers.ravel()
         )
         solid[0] = True
+        if np.count_nonzero(solid) <= 2 and np.ptp(planes, axis=0).max() == 0:  # smoothed grey
+            return separate_objects(planes[0] > planes.max() / 2)
         if planes.shape[0] == 3:
             solid &= values != np.dot(65536.0 ** np.arange(3), np.multiply(_VOC_BORDER, 257))
         nearest = ndimage.distance_transform_edt(

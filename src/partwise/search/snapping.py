@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from partwise.core.arrays import Bools, Doubles, Floats
 from partwise.core.errors import require
 from partwise.core.kernel import kernel
-from partwise.core.lanes import WIDE, load_wide, peek, poke, store
+from partwise.core.lanes import WIDE, load_wide, peek, poke, splat_wide, store
 from partwise.core.workers import spread
 from partwise.learn.margin import fit_logistic
 
@@ -56,21 +56,28 @@ def _colour_shares(bins: NDArray[np.int32], figure: Floats, counts: Floats, out:
 
 
 @kernel
-def _spread_down_and_up(values: Floats, links: Floats) -> None:
-    """A recursive filter along columns. ``links[y]`` joins row y to the one before it."""
+def _add_up_columns(values: Floats, links: Floats, out: Floats) -> None:
+    """Sum each column, with each value weighed by the product of the links on the way to it.
+
+    ``links[y]`` joins row y to the one before it.
+    """
     height, width = values.shape
-    for y in range(1, height):
-        for at in range(y * width, (y + 1) * width, WIDE):
-            here = load_wide(values, at)
-            store(values, at, here + load_wide(links, at) * (load_wide(values, at - width) - here))
-    for y in range(height - 2, -1, -1):
-        for at in range(y * width, (y + 1) * width, WIDE):
-            here = load_wide(values, at)
-            store(
-                values,
-                at,
-                here + load_wide(links, at + width) * (load_wide(values, at + width) - here),
-            )
+    for x in range(0, width, WIDE):
+        carried = splat_wide(0)
+        for at in range(x, height * width, width):
+            carried = load_wide(values, at) + load_wide(links, at) * carried
+            store(out, at, carried)
+        carried = splat_wide(0)
+        for at in range(x + (height - 1) * width, -1, -width):
+            store(out, at, load_wide(out, at) + carried)
+            carried = load_wide(links, at) * (load_wide(values, at) + carried)
+
+
+def _add_up(values: Floats, along: Floats, across: Floats) -> Floats:
+    turned, out = np.empty_like(across), np.empty_like(along)
+    _add_up_columns(np.ascontiguousarray(values.T), across, turned)
+    _add_up_columns(np.ascontiguousarray(turned.T), along, out)
+    return out
 
 
 def logit(probability: Floats) -> Floats:
@@ -112,17 +119,15 @@ class Snapper:
             [np.ascontiguousarray(passed * np.exp(own * (-1 / edge))) for own in steps]
             for passed, edge in _SMOOTHING
         ]
+        self._totals = [_add_up(np.ones_like(grey), *links) for links in self._links]
 
     def evidence(self, figure: Floats, start: Floats, prior: Floats) -> Floats:
         """Planes of log-odds, given the current figure, and the log-odds of two fixed guesses."""
         planes = np.empty((EVIDENCE, *figure.shape), np.float32)
         counts = np.zeros((_BANDS + 2, _BANDS + 2, self._colours, 2), np.float32)
         _colour_shares(self._bins, figure, counts, planes[:2])
-        for plane, (along, across) in zip(planes[2:4], self._links, strict=True):
-            turned = np.ascontiguousarray(figure.T)
-            _spread_down_and_up(turned, across)
-            plane[:] = turned.T
-            _spread_down_and_up(plane, along)
+        for plane, links, total in zip(planes[2:4], self._links, self._totals, strict=True):
+            np.divide(_add_up(figure, *links), total, out=plane)
         planes[:4], planes[4], planes[5] = logit(planes[:4]), start, prior
         return planes
 

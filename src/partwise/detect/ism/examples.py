@@ -42,11 +42,8 @@ def mirrored_pose(pose: str) -> str:
         for key, value in swaps.items()
         for change in (str.title, str.upper)
     }
-    swapped = re.sub(
-        "|".join(f"(?<![a-z]){key}|{key}(?![a-z])" for key in swaps),
-        lambda found: swaps[found[0]],
-        pose,
-    )
+    words = r"(?<![A-Za-z])(left|right|LEFT|RIGHT)|Left|Right"
+    swapped = re.sub(words, lambda found: swaps[found[0]], pose)
     return swapped if swapped != pose else ""
 
 
