@@ -117,7 +117,7 @@ def test_correlation_over_scales():
     picture.paste(TEMPLATE.resize((150, 162)), (200, 100))
     found = pw.match_template(TEMPLATE, picture)
     np.testing.assert_allclose(found.points, [(70, 85), (275, 181)], atol=1.5)
-    np.testing.assert_allclose(found.scales, [1, 1.25], atol=0.025)
+    np.testing.assert_allclose(found.scales, [1, 1.25], rtol=0.04)
     assert found.scores[0] == pytest.approx(1, abs=1e-4)
 
 

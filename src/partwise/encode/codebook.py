@@ -101,10 +101,10 @@ class Codebook:
     def activate(self, descriptors: Floats) -> tuple[Ints, Floats]:
         """Some near words for each descriptor, and ``p(I | e)``, which is 0 for those left out.
 
-        With a ``reach``, up to 12 words within it share equally. Otherwise the two nearest share
+        With a ``reach``, up to 6 words within it share equally. Otherwise the two nearest share
         in proportion to ``exp(-4 d^2 / radius)``, unless the second would get very little.
         """
-        words, distances = self.nearest(descriptors, 12 if self.reach else 2)
+        words, distances = self.nearest(descriptors, 6 if self.reach else 2)
         if self.reach:
             weights = (distances <= self.reach).astype(np.float32)
         else:

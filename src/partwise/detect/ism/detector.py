@@ -83,9 +83,9 @@ class ImplicitShapeModel(Detector):
 
     @classmethod
     def published(cls, **settings: Any) -> Self:
-        """Patches at interest points, an agglomerative codebook, and no discriminative learning."""
+        """SIFT at interest points, an agglomerative codebook, and no discriminative learning."""
         recipe: dict[str, Any] = {
-            "features": "dog:patch",
+            "features": "hessian-laplace:sift",
             "clustering": "agglomerative",
             "words": 2000,
         }

@@ -138,16 +138,19 @@ class ShapeModel:
         return candidates
 
     def project(
-        self, picture: Octaves, label: int, box: Doubles, tables: Tables | None = None
+        self,
+        picture: Octaves,
+        label: int,
+        box: Doubles,
+        tables: Tables | None = None,
+        dense: bool = True,
     ) -> Projection:
         """Sample a hypothesis anew at the learned size, and back-project the votes that agree."""
         own = self.classes[label]
         frame, shape = frame_around(box, self.side)
-        extractor = (
-            getattr(self.extractor, "densely", lambda: self.extractor)()
-            if self.refine
-            else self.extractor
-        )
+        extractor = self.extractor
+        if dense and self.refine and hasattr(extractor, "densely"):
+            extractor = extractor.densely()
         matched = match_words(extractor(picture.crop(frame.tolist(), *shape)), self.codebook)
         extent = sizes(box) * self.side / sides(box)
         points = (matched.points - np.divide(shape[::-1], 2)) / extent
@@ -197,15 +200,15 @@ class ShapeModel:
         jobs: int | None = 1,
     ) -> list[tuple[Candidate, Projection]]:
         """Outline the candidates, and keep those that explain pixels of their own, for as much."""
-        projections = list(
-            spread(
-                lambda own: self.project(
-                    picture, own.label, own.box, tables[own.label] if tables else None
-                ),
-                candidates,
-                jobs,
+
+        def project(own: Candidate) -> Projection:
+            # Without a rescorer every hypothesis is outlined, so refinement waits for the chosen.
+            dense = self.classes[own.label].rescorer is not None
+            return self.project(
+                picture, own.label, own.box, tables[own.label] if tables else None, dense
             )
-        )
+
+        projections = list(spread(project, candidates, jobs))
         if not self.verify or not candidates:
             return list(zip(candidates, projections, strict=True))
         savings = list(map(self.savings, candidates, projections))
@@ -228,6 +231,8 @@ class ShapeModel:
         return Snapper(picture.crop(projection.frame.tolist(), *shape)), figure, prior
 
     def figure(self, picture: Octaves, candidate: Candidate, projection: Projection) -> Figure:
+        if self.refine and not self.classes[candidate.label].rescorer:
+            projection = self.project(picture, candidate.label, candidate.box)
         probability, rounds = projection.probability, self.classes[candidate.label].snap_rounds
         if len(rounds):
             snapper, figure, prior = self.close_up(

@@ -220,7 +220,7 @@ class Trainer:
             chosen,
             size,
             method=recipe.clustering,
-            dimensions=_DIMENSIONS,
+            dimensions=_DIMENSIONS if recipe.clustering == "k-means" else None,
             seed=recipe.seed,
             jobs=self.jobs,
         )
