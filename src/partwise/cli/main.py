@@ -1,6 +1,7 @@
 """The ``partwise`` command. Each command imports what it needs when it runs, to start quickly."""
 
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -73,6 +74,8 @@ def run() -> None:
     # Numba's import makes very many lasting objects. Sweeping them again and again, and once
     # more at exit, would take as long as all the rest of a short run.
     gc.set_threshold(1_000_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = main()
     gc.freeze()
     sys.exit(status)

@@ -19,7 +19,7 @@ def read_coco(path: Path, images: Path | None) -> Dataset:
     document = _parse(path)
     categories = _by_id(path, document, "categories")
     pictures = _by_id(path, document, "images")
-    names = {key: str(category.get("name", key)).strip() for key, category in categories.items()}
+    names = {key: str(category.get("name") or key).strip() for key, category in categories.items()}
     objects: dict[str, list[tuple[str, dict[str, Any]]]] = {key: [] for key in pictures}
     for number, row in enumerate(_rows(path, document, "annotations"), 1):
         where = f"{path}: annotation {number}"
