@@ -2,7 +2,10 @@
 
 import argparse
 import json
+import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -53,13 +56,13 @@ def photographs(data: Path, size: tuple[int, int], count: int = 6) -> list[np.nd
     return [np.array(Image.open(path).convert("RGB").resize(size)) for path in paths]
 
 
-def interval(figure: Callable[[np.ndarray], float], count: int, draws: int = 200) -> str:
+def interval(figure: Callable[[np.ndarray], float], count: int, draws: int = 200, digits: int = 3) -> str:
     """The central 95% of a figure, over resamplings of the test pictures."""
     rng = np.random.default_rng(0)
     low, high = np.percentile(
         [figure(rng.integers(count, size=count)) for _ in range(draws)], [2.5, 97.5]
     )
-    return f"({low:.3f} to {high:.3f})"
+    return f"({low:.{digits}f} to {high:.{digits}f})"
 
 
 def with_intervals(
@@ -77,3 +80,18 @@ def with_intervals(
         low, high = np.percentile([getattr(own, name) for own in drawn], [2.5, 97.5])
         cells.append(f"{getattr(whole, name):.3f} ({low:.2f} to {high:.2f})")
     return " / ".join(cells)
+
+
+def command(*arguments, **environment) -> tuple[float, float]:
+    """The seconds and peak megabytes of one whole process."""
+    peak = []
+
+    def work():
+        line = [sys.executable, "-m", "partwise", *map(str, arguments)]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(line, env=os.environ | environment, **quiet) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0, line
+        peak.append(usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+
+    return seconds(work), peak[0]

@@ -10,7 +10,7 @@ from pathlib import Path
 import cv2
 import dlib
 import numpy as np
-from common import COCO_SETS, photographs, race, ratio, run, seconds
+from common import COCO_SETS, command, photographs, race, ratio, run, seconds
 from rivals import DlibDetector
 from shapes import posed_shape
 
@@ -156,21 +156,6 @@ def threads(data: Path):
         *(lambda jobs=jobs: list(model.detect_all(paths, jobs=jobs)) for jobs in (2, 1)), rounds=9
     )
     yield f"A batch of {len(paths)} files, two threads against one", ratio(two, one)
-
-
-def command(*arguments, **environment) -> tuple[float, float]:
-    """The seconds and peak megabytes of one whole process."""
-    peak = []
-
-    def work():
-        line = [sys.executable, "-m", "partwise", *map(str, arguments)]
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        with subprocess.Popen(line, env=os.environ | environment, **quiet) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, line
-        peak.append(usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
-
-    return seconds(work), peak[0]
 
 
 def commands(data: Path):

@@ -4,6 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from partwise.classify.classifier import ImageClassifier as ImageClassifier
+    from partwise.classify.index import ImageIndex as ImageIndex
     from partwise.core.dataset import Dataset as Dataset
     from partwise.core.dataset import Sample as Sample
     from partwise.core.detections import Detections as Detections
@@ -11,20 +13,26 @@ if TYPE_CHECKING:
     from partwise.core.errors import PartwiseWarning as PartwiseWarning
     from partwise.detect.hog.detector import HOGDetector as HOGDetector
     from partwise.detect.ism.detector import ImplicitShapeModel as ImplicitShapeModel
-    from partwise.detect.registry import load as load
     from partwise.detect.shapes.correlation import match_template as match_template
     from partwise.detect.shapes.generalized import find_circles as find_circles
     from partwise.detect.shapes.generalized import match_shape as match_shape
     from partwise.detect.shapes.lines import find_lines as find_lines
     from partwise.detect.shapes.lines import hough_lines as hough_lines
     from partwise.encode.codebook import Codebook as Codebook
+    from partwise.encode.encoder import GIST as GIST
+    from partwise.encode.fisher import VLAD as VLAD
+    from partwise.encode.fisher import FisherVector as FisherVector
+    from partwise.encode.histograms import WordHistogram as WordHistogram
+    from partwise.evaluate.classification import score_classes as score_classes
     from partwise.evaluate.detection import cross_validate as cross_validate
     from partwise.evaluate.detection import evaluate_detector as evaluate_detector
     from partwise.evaluate.detection import score_detections as score_detections
     from partwise.features.colour_hog import ColourHOG as ColourHOG
     from partwise.features.dalal_triggs import DalalTriggsHOG as DalalTriggsHOG
+    from partwise.features.dense_sift import DenseSIFT as DenseSIFT
     from partwise.features.descriptors import SIFT as SIFT
     from partwise.features.descriptors import NormalisedPatch as NormalisedPatch
+    from partwise.features.edge_points import EdgePoints as EdgePoints
     from partwise.features.hog31 import HOG31 as HOG31
     from partwise.features.interest_points import DenseSampling as DenseSampling
     from partwise.features.interest_points import DoG as DoG
@@ -38,6 +46,12 @@ if TYPE_CHECKING:
     from partwise.imaging.decode import as_image as as_image
     from partwise.imaging.motion import masks_from_motion as masks_from_motion
     from partwise.io.datasets import read_dataset as read_dataset
+    from partwise.io.models import load as load
+    from partwise.learn.classifiers import SVM as SVM
+    from partwise.learn.classifiers import NaiveBayes as NaiveBayes
+    from partwise.learn.similarity import histogram_kernel as histogram_kernel
+    from partwise.learn.similarity import pyramid_match_kernel as pyramid_match_kernel
+    from partwise.learn.topics import TopicModel as TopicModel
     from partwise.plot.annotate import annotate as annotate
     from partwise.plot.explain import explain as explain
     from partwise.search.suppression import suppress as suppress
@@ -48,24 +62,35 @@ _HOMES = {
     "ColourHOG": "features.colour_hog",
     "DalalTriggsHOG": "features.dalal_triggs",
     "Dataset": "core.dataset",
+    "DenseSIFT": "features.dense_sift",
     "DenseSampling": "features.interest_points",
     "Detections": "core.detections",
     "DoG": "features.interest_points",
+    "EdgePoints": "features.edge_points",
     "Features": "features.local",
+    "FisherVector": "encode.fisher",
+    "GIST": "encode.encoder",
     "GridPatches": "features.local",
     "HOG31": "features.hog31",
     "HOGDetector": "detect.hog.detector",
     "Harris": "features.interest_points",
     "HarrisLaplace": "features.interest_points",
     "HessianLaplace": "features.interest_points",
+    "ImageClassifier": "classify.classifier",
+    "ImageIndex": "classify.index",
     "ImplicitShapeModel": "detect.ism.detector",
     "LocalFeatures": "features.local",
+    "NaiveBayes": "learn.classifiers",
     "NormalisedPatch": "features.descriptors",
     "PartwiseError": "core.errors",
     "PartwiseWarning": "core.errors",
     "RandomSampling": "features.interest_points",
     "SIFT": "features.descriptors",
+    "SVM": "learn.classifiers",
     "Sample": "core.dataset",
+    "TopicModel": "learn.topics",
+    "VLAD": "encode.fisher",
+    "WordHistogram": "encode.histograms",
     "annotate": "plot.annotate",
     "as_image": "imaging.decode",
     "cross_validate": "evaluate.detection",
@@ -73,12 +98,15 @@ _HOMES = {
     "explain": "plot.explain",
     "find_circles": "detect.shapes.generalized",
     "find_lines": "detect.shapes.lines",
+    "histogram_kernel": "learn.similarity",
     "hough_lines": "detect.shapes.lines",
-    "load": "detect.registry",
+    "load": "io.models",
     "masks_from_motion": "imaging.motion",
     "match_shape": "detect.shapes.generalized",
     "match_template": "detect.shapes.correlation",
+    "pyramid_match_kernel": "learn.similarity",
     "read_dataset": "io.datasets",
+    "score_classes": "evaluate.classification",
     "score_detections": "evaluate.detection",
     "suppress": "search.suppression",
 }

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from partwise.cli import options
 from partwise.cli.console import counted, progress_bars, say
@@ -18,9 +18,7 @@ if TYPE_CHECKING:
 
 def detect(
     model: options.Model,
-    sources: Annotated[
-        list[Path], Argument(metavar="IMAGES...", help="Pictures, folders, or an annotation file.")
-    ],
+    sources: options.Sources,
     output: options.JsonOutput = None,
     draw: Annotated[
         Path | None, Option(metavar="DIR", help="Write annotated pictures here.")
@@ -50,13 +48,13 @@ def detect(
     jobs: options.Jobs = None,
 ) -> None:
     """Find objects in pictures."""
-    from partwise.detect.registry import load
     from partwise.imaging.decode import read_header
+    from partwise.io.models import load_for
     from partwise.io.results import result_rows
     from partwise.plot.annotate import annotate, numbered_masks, save_picture
     from partwise.plot.heat import overlay_heat
 
-    detector = load(model)
+    detector = load_for(model, "detect")
     require(
         detector.outlines or not masks,
         f"--masks needs a model that outlines, such as --method ism, not {detector.method}.",

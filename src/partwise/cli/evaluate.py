@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from partwise.cli import options
+from partwise.cli.classify import report_classes, score_classifier
 from partwise.cli.console import counted, printable, progress_bars
 
 if TYPE_CHECKING:
@@ -41,11 +42,14 @@ def evaluate(
     jobs: options.Jobs = None,
 ) -> None:
     """Score a model on labelled pictures."""
-    from partwise.detect.registry import load
     from partwise.evaluate.detection import evaluate_detector
+    from partwise.io.models import load_for
 
-    detector = load(model)
+    detector = load_for(model, "detect", "classify")
     dataset = options.read_data(data, images, split, labels, negatives, ("test", "val", "valid"))
+    if detector.method == "classifier":
+        report_classes(score_classifier(detector.set_params(jobs=jobs), dataset), as_json)
+        return
     with progress_bars():
         evaluation = evaluate_detector(
             detector,

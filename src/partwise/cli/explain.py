@@ -20,7 +20,7 @@ def explain(
     image: Annotated[Path | None, Argument(metavar="[IMAGE]", help="A picture to look at.")] = None,
 ) -> None:
     """Draw what a model learned, or what it sees in a picture."""
-    from partwise.detect.registry import load
+    from partwise.io.models import load_for
     from partwise.plot import explain as figures
 
     kind = output.suffix.lower().lstrip(".")
@@ -28,6 +28,6 @@ def explain(
         kind in _FORMATS, f"{output}: a figure's name must end in one of: {', '.join(_FORMATS)}."
     )
     options.check_output(output, [model, image])
-    figure = figures.explain(load(model), image)
+    figure = figures.explain(load_for(model, "detect"), image)
     with replacing(output) as stream:
         figure.savefig(stream, format=kind, dpi=110)

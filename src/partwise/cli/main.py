@@ -9,12 +9,14 @@ from typing import Annotated
 
 import typer
 
+from partwise.cli.classify import classify
 from partwise.cli.console import reporting, say
 from partwise.cli.demo import demo
 from partwise.cli.detect import detect
 from partwise.cli.evaluate import evaluate
 from partwise.cli.explain import explain
 from partwise.cli.match import match
+from partwise.cli.retrieve import index, search
 from partwise.cli.train import train
 from partwise.core.errors import PartwiseError
 
@@ -24,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (train, detect, evaluate, explain, match, demo):
+for command in (train, detect, classify, evaluate, explain, match, index, search, demo):
     app.command()(command)
 
 
@@ -33,7 +35,7 @@ def _overview(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
-    """Learn to find objects from a few dozen labelled pictures."""
+    """Learn to find, outline and classify objects from a few dozen labelled pictures."""
     if version:
         from partwise import __version__
 

@@ -19,11 +19,15 @@ Model = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 Data = Annotated[
     Path,
     Argument(
-        metavar="DATA", help="A COCO file, a Pascal VOC folder, pictures with masks, or crops."
+        metavar="DATA",
+        help="A COCO file, a Pascal VOC folder, pictures with masks, crops, or class folders.",
     ),
 ]
 JsonOutput = Annotated[
     Path | None, Option("--output", "-o", metavar="FILE.json", help="Default: standard output.")
+]
+Sources = Annotated[
+    list[Path], Argument(metavar="IMAGES...", help="Pictures, folders, or an annotation file.")
 ]
 Images = Annotated[
     Path | None,
@@ -116,8 +120,12 @@ def output_names(paths: Sequence[Path], folder: Path, ending: str) -> list[Path]
 def write_rows(rows: list[dict[str, Any]], output: Path | None) -> None:
     from partwise.io.results import as_json
 
+    write_text(as_json(rows), output)
+
+
+def write_text(text: str, output: Path | None) -> None:
     if output:
         with replacing(output) as stream:
-            stream.write(as_json(rows).encode())
+            stream.write(text.encode(errors="surrogateescape"))
     else:
-        sys.stdout.write(as_json(rows))
+        sys.stdout.write(text)

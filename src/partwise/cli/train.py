@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from partwise.cli import options
+from partwise.cli.classify import CLASSIFIERS, train_classifier
 from partwise.cli.console import counted, progress_bars, say
 from partwise.cli.evaluate import print_table
 from partwise.core.errors import require
@@ -18,7 +19,7 @@ def train(
     data: options.Data,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model to write.")],
     method: Annotated[
-        str | None, Option(metavar="NAME", help="hog, or ism for outlines. Default: hog.")
+        str | None, Option(metavar="NAME", help=f"hog, ism, {', '.join(CLASSIFIERS)}.")
     ] = None,
     labels: options.Labels = None,
     negatives: options.Negatives = None,
@@ -35,6 +36,9 @@ def train(
         bool,
         Option("--motion", help="DATA is a folder of frames of a fixed camera: learn what moves."),
     ] = False,
+    topics: Annotated[
+        int | None, Option(min=2, max=1000, metavar="N", help="For plsa and lda. Default: 40.")
+    ] = None,
     published: Annotated[
         bool, Option("--published", help="Follow the method's paper, without our departures.")
     ] = False,
@@ -46,14 +50,14 @@ def train(
     ] = 0,
     jobs: options.Jobs = None,
 ) -> None:
-    """Learn a detector from labelled pictures."""
-    from partwise.detect.registry import METHODS
+    """Learn a detector or a classifier from labelled pictures."""
+    from partwise.detect.crops import is_crop
     from partwise.evaluate.detection import cross_validate
     from partwise.io.folders import read_motion
+    from partwise.io.models import DETECTORS, class_of
 
-    require(
-        method in (None, *METHODS), f"There is no method {method!r}; choose {', '.join(METHODS)}."
-    )
+    known = [*DETECTORS, *CLASSIFIERS]
+    require(method in (None, *known), f"There is no method {method!r}; choose {', '.join(known)}.")
     if motion:
         dataset = read_motion(data, labels, negatives)
     else:
@@ -61,6 +65,22 @@ def train(
     options.check_output(output, [data, *(sample.path for sample in dataset)])
     counts = ", ".join(f"{count} {label}" for label, count in dataset.counts().items())
     say(f"Read {counted(len(dataset), 'picture')} with {counts or 'no objects'}.")
+    if (
+        method is None
+        and not negatives
+        and len(dataset.counts()) > 1
+        and all(map(is_crop, dataset))
+    ):
+        method = CLASSIFIERS[0]
+        say(f"Using --method {method}, the most accurate classifier for class folders.")
+    if method in CLASSIFIERS:
+        require(
+            not negatives,
+            "A classifier needs no --negatives. Make them a class folder of their own.",
+        )
+        train_classifier(dataset, output, method, features, topics, published, validate, seed, jobs)
+        return
+    require(topics is None, "--topics is for --method plsa or lda.")
     if method is None:
         method = "hog"
         say(
@@ -70,7 +90,7 @@ def train(
     settings: dict[str, Any] = {"mirror": mirror, "seed": seed} | (
         {"features": features} if features else {}
     )
-    build = METHODS[method].published if published else METHODS[method]
+    build = class_of(method).published if published else class_of(method)
     model, start = build(**settings), time.perf_counter()
     with progress_bars():
         model.fit(dataset, jobs=jobs).save(output)

@@ -1,1 +1,1 @@
-"""Visual words."""
+"""Visual words, and vectors that sum up the words of a picture."""

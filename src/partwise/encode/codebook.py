@@ -13,6 +13,13 @@ from partwise.learn.clustering import agglomerate, kmeans
 from partwise.learn.nearest import LinearMap, Neighbours
 
 
+def principal_axes(rows: Floats, count: int | None) -> tuple[Floats, Floats]:
+    """The directions of most variance, as columns, and the mean."""
+    mean = rows.mean(axis=0)
+    centred = rows - mean
+    return np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :count].astype(np.float32), mean
+
+
 class Codebook:
     """Words in the space ``descriptor @ projection + shift``.
 
@@ -25,7 +32,7 @@ class Codebook:
     ) -> None:
         self.words, self.projection, self.shift, self.radius = words, projection, shift, radius
         self.reach = reach
-        self._project, self._nearest = LinearMap(projection, shift), Neighbours(words)
+        self.project, self.neighbours = LinearMap(projection, shift), Neighbours(words)
 
     def __len__(self) -> int:
         return len(self.words)
@@ -64,10 +71,8 @@ class Codebook:
             "Descriptors must be finite, and the size at least 1.",
         )
         with single_threaded_algebra():
-            mean = descriptors.mean(axis=0)
-            centred = descriptors - mean
-            projection = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :dimensions].copy()
-            rows = centred @ projection
+            projection, mean = principal_axes(descriptors, dimensions)
+            rows = (descriptors - mean) @ projection
         variance = float(rows.var(axis=0).sum())
         if method == "k-means":
             words, reach = kmeans(rows, size, seed), 0.0
@@ -96,7 +101,7 @@ class Codebook:
 
     def nearest(self, descriptors: Floats, count: int = 1) -> tuple[Ints, Floats]:
         """Each descriptor's nearest words and their squared distances, in shape (n, count)."""
-        return self._nearest(self._project(descriptors), count)
+        return self.neighbours(self.project(descriptors), count)
 
     def activate(self, descriptors: Floats) -> tuple[Ints, Floats]:
         """Some near words for each descriptor, and ``p(I | e)``, which is 0 for those left out.

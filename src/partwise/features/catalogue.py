@@ -8,7 +8,9 @@ from partwise.features import interest_points as points
 from partwise.features.colour_hog import ColourHOG
 from partwise.features.dalal_triggs import DalalTriggsHOG
 from partwise.features.dense import DenseExtractor
+from partwise.features.dense_sift import DenseSIFT
 from partwise.features.descriptors import SIFT, NormalisedPatch
+from partwise.features.edge_points import EdgePoints
 from partwise.features.hog31 import HOG31
 from partwise.features.local import GridPatches, LocalExtractor, LocalFeatures
 
@@ -23,6 +25,7 @@ SAMPLERS: dict[str, Any] = {
 }
 DESCRIPTORS: dict[str, Any] = {"sift": SIFT, "patch": NormalisedPatch}
 _KINDS = DENSE | SAMPLERS | DESCRIPTORS | {"local": LocalFeatures, "grid-patches": GridPatches}
+_KINDS |= {"dense-sift": DenseSIFT, "edge-points": EdgePoints}
 _NAMES = {built_in: kind for kind, built_in in _KINDS.items()}
 
 
@@ -33,12 +36,15 @@ def dense_extractor(name: str, cell_size: int) -> DenseExtractor:
 
 def local_extractor(name: str, cell_size: int) -> LocalExtractor:
     """Blocks of a dense extractor, or upright keypoints such as ``dog+harris-laplace:sift``."""
+    if name == "edge-points":
+        return EdgePoints()
     if name in DENSE:
         return GridPatches(grid=dense_extractor(name, cell_size))
     samplers, _, descriptor = name.partition(":")
     require(
         descriptor in DESCRIPTORS and all(own in SAMPLERS for own in samplers.split("+")),
-        f"There are no features {name!r}; choose {', '.join(DENSE)}, or POINTS:sift or "
+        f"There are no features {name!r}; choose {', '.join(DENSE)}, edge-points, or POINTS:sift "
+        "or "
         f"POINTS:patch, where POINTS joins any of {', '.join(SAMPLERS)} by +.",
     )
     chosen = tuple(SAMPLERS[own]() for own in samplers.split("+"))

@@ -41,19 +41,25 @@ class Descriptor(Protocol):
 
 
 @step
-def _polar_row(patches: Floats, at: int, bins: int) -> tuple[Lanes, Lanes]:
+def polar_gradients(patches: Floats, at: int, pitch: int, bins: int) -> tuple[Lanes, Lanes]:
     """The magnitude and the direction, in bins, of the sixteen gradients from a flat place on."""
     dx = load_wide(patches, at + 1) - load_wide(patches, at - 1)
-    dy = load_wide(patches, at + _SIDE) - load_wide(patches, at - _SIDE)
+    dy = load_wide(patches, at + pitch) - load_wide(patches, at - pitch)
     return sqrt(dx * dx + dy * dy), angle_in_bins(dx, dy) * (bins / (2 * BINS_IN_HALF_TURN))
+
+
+@step
+def direction_votes(position: float, magnitude: float) -> Lanes:
+    """A gradient's share for each of eight directions: one minus the distance round the circle."""
+    return maximum(absolute(absolute(position - lane_numbers()) - 4) - 3, 0) * magnitude
 
 
 @kernel
 def _direction_histograms(patches: Floats, window: Floats, polar: Floats, out: Floats) -> None:
     for index in range(len(patches)):
         for y in range(WIDE):
-            magnitude, position = _polar_row(
-                patches, (index * _SIDE + y + 1) * _SIDE + 1, _DIRECTIONS
+            magnitude, position = polar_gradients(
+                patches, (index * _SIDE + y + 1) * _SIDE + 1, _SIDE, _DIRECTIONS
             )
             store(polar, y * WIDE, magnitude * load_wide(window, y * WIDE))
             store(polar, (WIDE + y) * WIDE, minimum(maximum(position + 0.5, 0), _DIRECTIONS))
@@ -96,19 +102,20 @@ def dominant_angles(space: ScaleSpace, keypoints: Doubles) -> tuple[Ints, Double
 @kernel
 def _sift(patches: Floats, shares: Floats, polar: Floats, out: Floats) -> None:
     """The eight directions are the lanes. ``shares[i, c]`` is sample i's weight in cell c."""
-    bins = lane_numbers()
     for index in range(len(patches)):
         for y in range(WIDE):
-            magnitude, position = _polar_row(patches, (index * _SIDE + y + 1) * _SIDE + 1, LANES)
+            magnitude, position = polar_gradients(
+                patches, (index * _SIDE + y + 1) * _SIDE + 1, _SIDE, LANES
+            )
             store(polar, y * WIDE, magnitude)
             store(polar, (WIDE + y) * WIDE, position)
         first = index * 128
         for y in range(WIDE):
             a = b = c = d = splat(0)
             for x in range(WIDE):
-                # One minus the distance round the circle of eight bins.
-                nearness = absolute(absolute(peek(polar, (WIDE + y) * WIDE + x) - bins) - 4) - 3
-                vote = maximum(nearness, 0) * peek(polar, y * WIDE + x)
+                vote = direction_votes(
+                    peek(polar, (WIDE + y) * WIDE + x), peek(polar, y * WIDE + x)
+                )
                 a, b = a + vote * peek(shares, 4 * x), b + vote * peek(shares, 4 * x + 1)
                 c, d = c + vote * peek(shares, 4 * x + 2), d + vote * peek(shares, 4 * x + 3)
             for row in range(4):

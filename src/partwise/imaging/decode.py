@@ -52,17 +52,18 @@ class Header:
         return swapped[:: -1 if along else 1, :: -1 if across else 1]
 
 
-def as_image(image: ImageLike) -> Floats:
+def as_image(image: ImageLike, *, least_side: int | None = None) -> Floats:
     """Return float32 planes (1 or 3, height, width), upright and with white at 255.
 
     8-bit values stay as they are. For any other type, white is the first of 1, 255, 1023, 4095
     and 65535 that holds the brightest value. If there is none, or the picture would be darker
     than a sixteenth of it, white is the brightest value. Negative values are first shifted to 0.
-    Transparent pixels are laid over white.
+    Transparent pixels are laid over white. With ``least_side``, a JPEG file may be decoded at
+    a half, a quarter or an eighth of its size, as long as both sides keep that many pixels.
     """
     name = os.fspath(image) if isinstance(image, str | os.PathLike) else "picture"
     with _naming(name):
-        pixels = _decode(image)
+        pixels = _decode(image, least_side)
         _shape_of(pixels)
         planes = np.atleast_3d(pixels).transpose(2, 0, 1)
         colours = 1 if len(planes) < 3 else 3
@@ -143,7 +144,7 @@ def _header_of(image: Image.Image) -> Header:
     return Header(_within_limit(image.size), orientation if orientation in range(1, 9) else 1)
 
 
-def _decode(image: ImageLike) -> NDArray[Any]:
+def _decode(image: ImageLike, least_side: int | None = None) -> NDArray[Any]:
     if isinstance(image, Image.Image):
         return _header_of(image).upright(_from_pillow(image))
     if not isinstance(image, str | os.PathLike):
@@ -153,6 +154,8 @@ def _decode(image: ImageLike) -> NDArray[Any]:
         return _from_tiff(image)
     with Image.open(image) as opened:
         header = _header_of(opened)
+        if least_side:
+            opened.draft(None, (least_side, least_side))
         # Of 16-bit colour, Pillow keeps the top 8 bits alone.
         if start.startswith(_PNG_MAGIC) and start[24] == 16:
             from imagecodecs import png_decode

@@ -12,6 +12,7 @@ from partwise.io.masks import attach_masks, pair_with_masks, read_masked
 from partwise.io.voc import find_annotations, find_splits, read_voc, read_voc_split
 
 ANNOTATION_SUFFIXES = frozenset({".json", ".xml", ".txt"})
+_HELD_OUT = ("test", "val", "valid")
 
 
 def read_dataset(
@@ -28,7 +29,7 @@ def read_dataset(
     ----------
     path
         A COCO file; a Pascal VOC folder, XML file or ImageSets list; a folder of pictures with
-        PNG masks; or a flat folder of crops.
+        PNG masks; a folder of class folders; or a flat folder of crops.
     images
         The folder of the pictures, where they do not lie near the annotations.
     split
@@ -61,12 +62,14 @@ def read_dataset(
 
 
 def list_splits(path: PathLike) -> dict[str, Path]:
-    """A folder's splits by name: VOC's ImageSets lists, or COCO files such as train.json."""
+    """A folder's splits by name: VOC's ImageSets lists, train.json and the like, or train/."""
     folder = Path(path)
     if not folder.is_dir():
         return {}
     if find_annotations(folder):
         return find_splits(folder)
+    if (folder / "train").is_dir() and any((folder / name).is_dir() for name in _HELD_OUT):
+        return {name: folder / name for name in ("train", *_HELD_OUT) if (folder / name).is_dir()}
     files = sorted([*folder.glob("*.json"), *folder.glob("annotations/*.json")])
     return {file.stem: file for file in files if not file.name.startswith(".")}
 
@@ -87,8 +90,8 @@ def _read(source: Path, images: Path | None, negatives: Path | None) -> Dataset:
         splits = list_splits(source)
         require(
             len(splits) <= 1,
-            f"{source}: it holds several JSON files ({', '.join(list(splits)[:4])}). "
-            "Name the COCO file to read.",
+            f"{source}: it holds several sets ({', '.join(list(splits)[:4])}). "
+            "Name the one to read.",
         )
         if splits:
             return read_coco(splits.popitem()[1], images)
@@ -100,7 +103,7 @@ def _read(source: Path, images: Path | None, negatives: Path | None) -> Dataset:
         stems = {Path(sample.name).stem for sample in crops}
         unread = [
             *source.glob("*.csv"),
-            *(file for file in source.glob("*.txt") if file.stem in stems),
+            *(file for file in source.rglob("*.txt") if file.stem in stems),
         ]
         if unread:
             raise PartwiseError(

@@ -55,7 +55,7 @@ def read_motion(folder: Path, labels: list[str] | None, negatives: Path | None) 
 
 
 def read_crops(folder: Path, besides: Path | None = None) -> Dataset:
-    """Each picture is one tightly cropped object, of the class that the folder is named after."""
+    """Each picture is one object, of the class that the folder or its subfolder names."""
     pictures = [
         path
         for path in list_pictures(folder)
@@ -64,14 +64,15 @@ def read_crops(folder: Path, besides: Path | None = None) -> Dataset:
     require(
         pictures, f"{folder}: every picture here is among the negatives. Keep them in two folders."
     )
-    inner = sorted({str(path.parent.relative_to(folder)) for path in pictures} - {"."})
+    loose = [path for path in pictures if path.parent == folder]
     require(
-        not inner,
-        f"{folder}: found no annotations, and pictures in subfolders ({', '.join(inner[:4])}). "
-        "Give an annotation file, a Pascal VOC folder, or one flat folder of crops.",
+        len(loose) in (0, len(pictures)),
+        f"{folder}: it holds both pictures and folders of pictures. Give one flat folder of crops, "
+        "or a folder for each class.",
     )
-    label, samples = class_name(folder), []
+    samples = []
     for path in pictures:
+        label = class_name(folder) if loose else path.relative_to(folder).parts[0]
         try:
             samples.append(Sample(path, [[0, 0, *read_header(path).size]], label))
         except PictureError as error:

@@ -1,7 +1,9 @@
-"""Detections as rows of JSON, in COCO's result format where the input was COCO."""
+"""Results as CSV or as rows of JSON, in COCO's result format where the input was COCO."""
 
+import csv
+import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from partwise.core.boxes import as_xywh
@@ -39,3 +41,18 @@ def result_rows(
 def as_json(rows: list[dict[str, Any]]) -> str:
     """A JSON list with one row a line."""
     return "[" + ",".join(f"\n{json.dumps(row)}" for row in rows) + "\n]\n"
+
+
+def as_csv(rows: Iterable[tuple[str, str, float]]) -> str:
+    """Rows of (file name, label, score). Text that a spreadsheet would run gets an apostrophe."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(("file_name", "label", "score"))
+    for *names, score in rows:
+        writer.writerow(
+            [
+                *("'" * str(own).startswith(tuple("=+-@\t\r")) + str(own) for own in names),
+                f"{score:.6f}",
+            ]
+        )
+    return text.getvalue()

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont, ImageOps
 
 from partwise.core.boxes import Size, corners
 from partwise.core.dataset import ImageLike
 from partwise.core.detections import Detections
+from partwise.core.errors import PictureError, skip_picture
 from partwise.core.figure import Figure
 from partwise.core.files import replacing
 from partwise.imaging.decode import as_image
@@ -88,6 +89,23 @@ def numbered_masks(found: Detections, size: Size) -> Image.Image:
     colours[:, 1] -= np.arange(255) // len(_MASK_COLOURS)  # no two alike, so they read back apart
     picture.putpalette([0, 0, 0, *colours.ravel().tolist()])
     return picture
+
+
+def contact_sheet(
+    tiles: Sequence[tuple[ImageLike, str]], columns: int = 6, side: int = 180
+) -> Image.Image:
+    """Small pictures with a caption each. One that cannot be read is named, and stays blank."""
+    columns, pitch, font = min(columns, len(tiles)), side + 24, _font(11)
+    sheet = Image.new("RGB", (columns * (side + 6), -(-len(tiles) // columns) * pitch), "white")
+    for number, (image, caption) in enumerate(tiles):
+        tile = Image.new("RGB", (side, pitch), "white")
+        try:
+            tile.paste(ImageOps.pad(as_rgb(image), (side, side), color="#EEEEEE"))
+        except PictureError as error:
+            skip_picture(error)
+        ImageDraw.Draw(tile).text((0, side + 3), " ".join(caption.split()), "black", font)
+        sheet.paste(tile, (number % columns * (side + 6) + 3, number // columns * pitch))
+    return sheet
 
 
 def save_picture(picture: Image.Image, path: Path) -> None:

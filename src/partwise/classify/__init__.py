@@ -1,0 +1,1 @@
+"""Whole pictures: classifying them, and searching for similar ones."""

@@ -1,0 +1,63 @@
+"""``partwise index`` and ``partwise search``"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from partwise.cli import options
+from partwise.cli.console import counted, progress_bars, say
+
+
+def index(
+    folder: Annotated[Path, Argument(metavar="DIR", help="Pictures, to any depth.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="INDEX", help="The index to write.")],
+    jobs: options.Jobs = None,
+) -> None:
+    """Index a folder of pictures for search by example."""
+    from partwise.classify.index import ImageIndex
+    from partwise.io.folders import list_pictures
+
+    paths = list_pictures(folder)
+    options.check_output(output, paths)
+    with progress_bars():
+        built = ImageIndex.build(paths, jobs=jobs)
+    built.save(output)
+    say(f"Indexed {counted(len(built.paths), 'picture')} and wrote {output}.")
+
+
+def search(
+    index: Annotated[Path, Argument(metavar="INDEX", help="A file from `partwise index`.")],
+    image: Annotated[Path, Argument(metavar="IMAGE", help="The example.")],
+    output: options.JsonOutput = None,
+    top: Annotated[int, Option(min=1, metavar="N", help="The number of results.")] = 10,
+    verify: Annotated[
+        bool, Option("--verify", help="Look for this very object, by matched keypoints.")
+    ] = False,
+    sheet: Annotated[
+        Path | None, Option(metavar="FILE.png", help="Draw a contact sheet of the results.")
+    ] = None,
+    jobs: options.Jobs = None,
+) -> None:
+    """List the indexed pictures that are most like an example."""
+    from partwise.io.models import load_for
+    from partwise.plot.annotate import contact_sheet, save_picture
+
+    pictures = load_for(index, "search")
+    for path in filter(None, (output, sheet)):
+        options.check_output(path, [index, image, *map(Path, pictures.paths)])
+    with progress_bars():
+        hits = pictures.search(image, count=top, verify=verify, jobs=jobs)
+    rows = [
+        {"file_name": hit.path, "score": round(hit.score, 5)}
+        | ({"inliers": hit.inliers} if verify else {})
+        for hit in hits
+    ]
+    options.write_rows(rows, output)
+    if sheet:
+        captions = [f"{hit.inliers} matches" if verify else f"{hit.score:.2f}" for hit in hits]
+        tiles = [
+            (hit.path, f"{caption}  {Path(hit.path).name}")
+            for hit, caption in zip(hits, captions, strict=True)
+        ]
+        save_picture(contact_sheet([(image, "query"), *tiles]), sheet)

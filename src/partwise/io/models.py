@@ -1,0 +1,49 @@
+"""Opening a model file of any method."""
+
+import importlib
+from typing import Any
+
+from partwise.core.errors import PartwiseError, require
+from partwise.core.files import PathLike
+from partwise.core.model_file import read_model_file
+
+# A method is imported only when it is used: scikit-learn alone would double a short run.
+DETECTORS = {
+    "hog": "detect.hog.detector:HOGDetector",
+    "ism": "detect.ism.detector:ImplicitShapeModel",
+}
+_METHODS = DETECTORS | {
+    "classifier": "classify.classifier:ImageClassifier",
+    "index": "classify.index:ImageIndex",
+}
+_USES = {"classifier": "classify", "index": "search"}
+
+
+def class_of(method: str) -> Any:
+    module, name = _METHODS[method].split(":")
+    return getattr(importlib.import_module(f"partwise.{module}"), name)
+
+
+def load_for(path: PathLike, *commands: str) -> Any:
+    """`load`, for a command line that can do only some things with a model."""
+    model = load(path)
+    use = _USES.get(model.method, "detect")
+    require(use in commands, f"{path}: this file is for `partwise {use}`.")
+    return model
+
+
+def load(path: PathLike, *, extractor: Any = None) -> Any:
+    """Open a model or an index. One made with your own ``extractor`` needs it again."""
+    file = read_model_file(path)
+    require(
+        file.method in _METHODS,
+        f"{path}: the model's method, {file.method!r}, is not known here. Upgrade partwise.",
+    )
+    try:
+        return class_of(file.method).from_file(file, extractor)
+    except PartwiseError as error:
+        raise PartwiseError(
+            f"{path}: the model cannot be used: {str(error).rstrip('.')}."
+        ) from error
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise PartwiseError(f"{path}: the model's header is damaged ({error!r}).") from error
