@@ -55,7 +55,10 @@ def mean_accuracy(truth, guesses) -> float:
 
 
 def scored(method: str, train, test) -> str:
-    truth, guesses = np.array(labels_of(test)), pw.ImageClassifier.named(method).fit(train).predict(test)
+    truth, guesses = (
+        np.array(labels_of(test)),
+        pw.ImageClassifier.named(method).fit(train).predict(test),
+    )
     spread = interval(lambda draw: mean_accuracy(truth[draw], guesses[draw]), len(truth), digits=1)
     return f"{mean_accuracy(truth, guesses):.1f} {spread}"
 
@@ -67,7 +70,10 @@ def scenes_others(data: Path):
 
 def caltech(data: Path):
     for method in ("fisher", "spm"):
-        yield f"Caltech-101, `{method}`", scored(method, *caltech_split(data / "101_ObjectCategories", 0))
+        yield (
+            f"Caltech-101, `{method}`",
+            scored(method, *caltech_split(data / "101_ObjectCategories", 0)),
+        )
 
 
 def _table_row(extractor, train, test) -> list[float]:
@@ -75,33 +81,58 @@ def _table_row(extractor, train, test) -> list[float]:
     encoder = pw.WordHistogram(extractor=extractor, words=200, levels=3).fit(train)
     rows, size = encoder.transform([*train, *test]), len(encoder.codebook_)
     parts = np.split(rows, size * np.cumsum([1, 4, 16]), axis=1)
-    levels = [undo * pw.histogram_kernel(own, own[: len(train)]) for own, undo in zip(parts, (8, 8, 4, 2), strict=True)]
+    levels = [
+        undo * pw.histogram_kernel(own, own[: len(train)])
+        for own, undo in zip(parts, (8, 8, 4, 2), strict=True)
+    ]
     kernels, pyramid = [levels[0]], levels[0]
     for level in levels[1:]:
         pyramid = (pyramid + level) / 2
         kernels += [level, pyramid]
-    fitted = (pw.SVM(kernel="precomputed", C=16).fit(own[: len(train)], labels_of(train)) for own in kernels)
-    return [mean_accuracy(labels_of(test), svm.predict(own[len(train) :])) for svm, own in zip(fitted, kernels, strict=True)]
+    fitted = (
+        pw.SVM(kernel="precomputed", C=16).fit(own[: len(train)], labels_of(train))
+        for own in kernels
+    )
+    return [
+        mean_accuracy(labels_of(test), svm.predict(own[len(train) :]))
+        for svm, own in zip(fitted, kernels, strict=True)
+    ]
 
 
 def tables(data: Path):
     everything = sum(scene15(data), start=pw.Dataset([]))
     for (name, kind), published in PUBLISHED.items():
         extractor = pw.EdgePoints() if kind == "weak" else pw.DenseSIFT(step=8, root=False)
-        splits = (random_split(everything, seed, 100, 1000) if name == "scene15" else caltech_split(data / "101_ObjectCategories", seed) for seed in range(3))
+        splits = (
+            random_split(everything, seed, 100, 1000)
+            if name == "scene15"
+            else caltech_split(data / "101_ObjectCategories", seed)
+            for seed in range(3)
+        )
         ours = np.mean([_table_row(extractor, *split) for split in splits], axis=0)
-        yield f"{name}, {kind}", " | ".join(f"{a:.1f} ({b})" for a, b in zip(ours, published, strict=True))
+        yield (
+            f"{name}, {kind}",
+            " | ".join(f"{a:.1f} ({b})" for a, b in zip(ours, published, strict=True)),
+        )
 
 
 def retrieval(data: Path):
     train, test = scene15(data)
     index, queries = pw.ImageIndex.build([own.path for own in train]), test[::10]
-    shares = np.array([np.mean([Path(hit.path).parent.name == own.labels[0] for hit in index.search(own.path)]) for own in queries])
-    yield "scene15, precision at 10 of every tenth test picture", f"{shares.mean():.3f} {interval(lambda draw: shares[draw].mean(), len(shares))}"
+    shares = np.array(
+        [
+            np.mean([Path(hit.path).parent.name == own.labels[0] for hit in index.search(own.path)])
+            for own in queries
+        ]
+    )
+    yield (
+        "scene15, precision at 10 of every tenth test picture",
+        f"{shares.mean():.3f} {interval(lambda draw: shares[draw].mean(), len(shares))}",
+    )
 
 
 def _opencv_pipeline(train, test) -> np.ndarray:
-    """SIFT on a grid of 8, 200 words, three levels and an intersection-kernel SVM, on two threads."""
+    """SIFT every 8 pixels, 200 words, three levels and an intersection SVM, on two threads."""
     from concurrent.futures import ThreadPoolExecutor
 
     from sklearn.cluster import MiniBatchKMeans
@@ -116,30 +147,50 @@ def _opencv_pipeline(train, test) -> np.ndarray:
     def histogram(described):
         places, words = described[0], codebook.predict(described[1])
         levels = [
-            weight * np.bincount(((places * side).astype(int) @ [1, side]) * 200 + words, minlength=side * side * 200)
+            weight
+            * np.bincount(
+                ((places * side).astype(int) @ [1, side]) * 200 + words, minlength=side * side * 200
+            )
             for side, weight in ((1, 0.25), (2, 0.25), (4, 0.5))
         ]
         return (np.concatenate(levels) / len(words)).astype(np.float32)
 
     with ThreadPoolExecutor(2) as pool:
         described = list(pool.map(describe, [*train, *test]))
-        codebook = MiniBatchKMeans(200, random_state=0).fit(np.concatenate([own[::20] for _, own in described[: len(train)]]))
+        codebook = MiniBatchKMeans(200, random_state=0).fit(
+            np.concatenate([own[::20] for _, own in described[: len(train)]])
+        )
         rows = np.array(list(map(histogram, described)))
         # min(a, b) = (a + b - |a - b|) / 2, and SciPy's distances are the fastest to hand.
-        blocks = pool.map(lambda block: 1 - cdist(block, rows[: len(train)], "cityblock") / 2, np.array_split(rows, 64))
+        blocks = pool.map(
+            lambda block: 1 - cdist(block, rows[: len(train)], "cityblock") / 2,
+            np.array_split(rows, 64),
+        )
         kernel = np.concatenate(list(blocks))
-    return SVC(C=16, kernel="precomputed").fit(kernel[: len(train)], labels_of(train)).predict(kernel[len(train) :])
+    return (
+        SVC(C=16, kernel="precomputed")
+        .fit(kernel[: len(train)], labels_of(train))
+        .predict(kernel[len(train) :])
+    )
 
 
 def pipelines(data: Path):
     (train, test), guesses = scene15(data), []
     pw.ImageClassifier.named("spm").fit(train[::30])  # loads the kernels
     theirs = seconds(lambda: guesses.extend(_opencv_pipeline(train, test)))
-    yield "scene15, OpenCV SIFT + k-means + scikit-learn", f"{mean_accuracy(labels_of(test), guesses):.1f} in {theirs:.1f} s"
+    yield (
+        "scene15, OpenCV SIFT + k-means + scikit-learn",
+        f"{mean_accuracy(labels_of(test), guesses):.1f} in {theirs:.1f} s",
+    )
     for method in ("spm", "fisher"):
         results = []
-        ours = seconds(lambda method=method, results=results: results.append(scored(method, train, test)))
-        yield f"scene15, `{method}`, training and testing against that", f"{results[0]}; {ratio(ours, theirs)}"
+        ours = seconds(
+            lambda method=method, results=results: results.append(scored(method, train, test))
+        )
+        yield (
+            f"scene15, `{method}`, training and testing against that",
+            f"{results[0]}; {ratio(ours, theirs)}",
+        )
 
 
 def dense_sift(data: Path):
@@ -154,15 +205,25 @@ def dense_sift(data: Path):
         assert fields[8:14] == [8, 4, 4, 4, 4, 0]
         fields[13] = 1
         extractor = pw.DenseSIFT(step=step, root=False)
-        times = race(functools.partial(extractor, image), functools.partial(library.vl_dsift_process, rival, ctypes.c_void_p(image.ctypes.data)), rounds=50)
+        times = race(
+            functools.partial(extractor, image),
+            functools.partial(library.vl_dsift_process, rival, ctypes.c_void_p(image.ctypes.data)),
+            rounds=50,
+        )
         yield f"Dense SIFT against VLFeat's flat window, 300x250, step {step}", ratio(*times)
 
 
 def memory(data: Path):
     with tempfile.TemporaryDirectory() as folder:
-        for line in (("train", data / "scene15/train", "-o", f"{folder}/a.pw"), ("evaluate", f"{folder}/a.pw", data / "scene15/test")):
+        for line in (
+            ("train", data / "scene15/train", "-o", f"{folder}/a.pw"),
+            ("evaluate", f"{folder}/a.pw", data / "scene15/test"),
+        ):
             took, peak = command(*line)
-            yield f"`partwise {line[0]}` on scene15, by default", f"{took:.1f} s, peak {peak:.0f} MB"
+            yield (
+                f"`partwise {line[0]}` on scene15, by default",
+                f"{took:.1f} s, peak {peak:.0f} MB",
+            )
 
 
 if __name__ == "__main__":

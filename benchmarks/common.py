@@ -56,7 +56,9 @@ def photographs(data: Path, size: tuple[int, int], count: int = 6) -> list[np.nd
     return [np.array(Image.open(path).convert("RGB").resize(size)) for path in paths]
 
 
-def interval(figure: Callable[[np.ndarray], float], count: int, draws: int = 200, digits: int = 3) -> str:
+def interval(
+    figure: Callable[[np.ndarray], float], count: int, draws: int = 200, digits: int = 3
+) -> str:
     """The central 95% of a figure, over resamplings of the test pictures."""
     rng = np.random.default_rng(0)
     low, high = np.percentile(

@@ -1,8 +1,5 @@
 """Time partwise beside each rival in the same run. Keep the machine otherwise idle."""
 
-import os
-import subprocess
-import sys
 import tempfile
 import warnings
 from pathlib import Path

@@ -60,6 +60,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             encoder.set_params(extractor=DenseSIFT(step=8, root=False), words=200)
         elif published and not isinstance(encoder, GIST):
             encoder.set_params(extractor=DenseSIFT(scales=(1.0, 0.71, 0.5, 0.35, 0.25), root=False))
+            if isinstance(encoder, FisherVector):
+                encoder.set_params(words=256, by_word=False, grids=((1, 1), (3, 1)))
         return cls(encoder, learner, jobs=jobs)
 
     def fit(self, X: Any, y: Any = None) -> Self:

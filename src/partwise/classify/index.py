@@ -18,6 +18,7 @@ from partwise.core.model_file import ModelFile
 from partwise.core.workers import spread
 from partwise.encode.encoder import Encoder, working_image
 from partwise.encode.fisher import FisherVector
+from partwise.features.dense_sift import DenseSIFT
 from partwise.features.local import Features, LocalFeatures
 from partwise.learn.nearest import Neighbours
 
@@ -83,7 +84,18 @@ class ImageIndex:
     ) -> Self:
         """Fit an encoder and encode the pictures. An unreadable one is named and left out."""
         encoder = (
-            (encoder or FisherVector(words=32, grids=((1, 1),))).set_params(jobs=jobs).fit(paths)
+            (
+                encoder
+                or FisherVector(
+                    extractor=DenseSIFT(
+                        step=6, bin_size=6, sigma=0.8, scales=(1.0, 0.71, 0.5), colour=True
+                    ),
+                    words=64,
+                    grids=((1, 1),),
+                )
+            )
+            .set_params(jobs=jobs)
+            .fit(paths)
         )
         names, vectors = [], []
         for start in range(0, len(paths), _BATCH):

@@ -28,6 +28,6 @@ def explain(
         kind in _FORMATS, f"{output}: a figure's name must end in one of: {', '.join(_FORMATS)}."
     )
     options.check_output(output, [model, image])
-    figure = figures.explain(load_for(model, "detect"), image)
+    figure = figures.explain(load_for(model, "detect", "classify"), image)
     with replacing(output) as stream:
         figure.savefig(stream, format=kind, dpi=110)

@@ -19,7 +19,7 @@ from partwise.features.local import LocalExtractor
 from partwise.learn.clustering import kmeans
 from partwise.learn.nearest import LinearMap
 
-_DEFAULT = DenseSIFT(scales=(1.0, 0.71, 0.5, 0.35), colour=True)
+_DEFAULT = DenseSIFT(scales=(1.0, 0.71, 0.5, 0.35, 0.25), colour=True, sigma=0.4)
 _SAMPLES_A_WORD = 400
 _NEAREST = 3  # components that share a descriptor; the others' posteriors are next to nothing
 _LEAST_SHARE = 1e-3
@@ -50,11 +50,12 @@ def _sums(
     return masses.reshape(cell_count, size, 1).astype(np.float32), sums
 
 
-def _rooted_and_normalised(blocks: Floats) -> Floats:
-    """``sign(v) sqrt|v|``, with all blocks of the first axis alike, and unit length in all."""
-    blocks = blocks.reshape(len(blocks), -1)
+def _rooted_and_normalised(blocks: Floats, weights: Floats | float = 1.0) -> Floats:
+    """``sign(v) sqrt|v|``, with each row's squared length as its weight, and unit length in all."""
     magnitudes = np.abs(blocks)
-    magnitudes /= len(blocks) * magnitudes.sum(axis=1, keepdims=True) + 1e-20
+    sums = np.einsum("ij->i", magnitudes)
+    shares = (sums > 0) * np.float32(1) * weights
+    magnitudes *= (shares / (shares.sum() * sums + 1e-20))[:, None]
     return np.copysign(np.sqrt(magnitudes, out=magnitudes), blocks, out=magnitudes).ravel()
 
 
@@ -70,7 +71,9 @@ class FisherVector(Encoder):
 
     Parameters
     ----------
-    extractor : any `LocalExtractor`. Default: RootSIFT with colour, at four scales.
+    extractor : any `LocalExtractor`. Default: RootSIFT with colour, at five scales.
+    by_word : scale each component of each cell alike, so that frequent ones do not drown the
+        rest, and weigh a grid by the root of its cells. The paper scales whole cells alike.
     grids : (rows, columns) of each grid. Each must divide the finest rows and columns.
 
     References
@@ -83,8 +86,9 @@ class FisherVector(Encoder):
         self,
         *,
         extractor: LocalExtractor | None = None,
-        words: int = 128,
-        grids: tuple[tuple[int, int], ...] = ((1, 1), (2, 2), (4, 1)),
+        words: int = 64,
+        by_word: bool = True,
+        grids: tuple[tuple[int, int], ...] = ((1, 1), (2, 2), (4, 4)),
         seed: int = 0,
         jobs: int | None = None,
     ) -> None:
@@ -95,6 +99,8 @@ class FisherVector(Encoder):
             seed,
             jobs,
         )
+
+        self.by_word = by_word
 
     def fit(self, X: Any, y: Any = None) -> Self:
         from sklearn.exceptions import ConvergenceWarning
@@ -189,7 +195,12 @@ class FisherVector(Encoder):
             .reshape(down * across, -1)
             for down, across in self.grids
         ]
-        return _rooted_and_normalised(np.concatenate(blocks))
+        cells = np.concatenate(blocks)
+        if not self.by_word:
+            return _rooted_and_normalised(cells)
+        counts = np.array([len(own) for own in blocks])
+        weights = np.repeat(counts.astype(np.float32) ** -0.5, counts * len(means))
+        return _rooted_and_normalised(cells.reshape(len(weights), -1), weights)
 
 
 class VLAD(Encoder):

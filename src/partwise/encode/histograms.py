@@ -11,6 +11,7 @@ from partwise.encode.encoder import Encoder
 from partwise.features.dense_sift import DenseSIFT
 from partwise.features.local import LocalExtractor
 
+_DEFAULT = DenseSIFT(step=6, scales=(1.0, 0.71, 0.5))
 _SAMPLES_A_WORD, _DIMENSIONS = 100, 48
 
 
@@ -29,7 +30,7 @@ class WordHistogram(Encoder):
 
     Parameters
     ----------
-    extractor : any `LocalExtractor`. Default: RootSIFT every 4 pixels.
+    extractor : any `LocalExtractor`. Default: RootSIFT every 6 pixels, at three scales.
     levels : 0 gives a plain bag of words.
     weighting : "pyramid", "counts", or "presence" for ones and zeros
 
@@ -60,7 +61,7 @@ class WordHistogram(Encoder):
         fixed = getattr(self.extractor, "vocabulary", None)
         if fixed is None:
             sample = self._sample(
-                X, self.extractor or DenseSIFT(), _SAMPLES_A_WORD * self.words, self.seed
+                X, self.extractor or _DEFAULT, _SAMPLES_A_WORD * self.words, self.seed
             )
             self.codebook_ = Codebook.learn(
                 sample.descriptors, self.words, dimensions=_DIMENSIONS, seed=self.seed
@@ -77,7 +78,7 @@ class WordHistogram(Encoder):
             self.weighting in ("pyramid", "counts", "presence"),
             f"weighting is {self.weighting!r}, not pyramid, counts or presence.",
         )
-        points, _, descriptors, _ = (self.extractor or DenseSIFT())(image)
+        points, _, descriptors, _ = (self.extractor or _DEFAULT)(image)
         words, size, side = (
             self.codebook_.nearest(descriptors)[0][:, 0],
             len(self.codebook_),

@@ -12,7 +12,7 @@ from partwise.core.lanes import WIDE, Lanes, load_wide, minimum, peek, splat_wid
 from partwise.core.workers import spread
 
 _BLOCK = 4 * WIDE
-_MAP_STEPS = {"chi2": 0.5, "intersection": 0.9}
+_MAP_STEPS = {"chi2": 0.5, "intersection": 0.8}
 
 
 @step
@@ -93,9 +93,9 @@ def explicit_map(rows: Floats, kind: str) -> Floats:
         f"The {kind} kernel has no map for these values.",
     )
     turns = _MAP_STEPS[kind] * np.arange(3)
-    spectrum = 1 / np.cosh(np.pi * turns) if kind == "chi2" else 1 / (1 + 4 * turns**2)
+    spectrum = 1 / np.cosh(np.pi * turns) if kind == "chi2" else 2 / np.pi / (1 + 4 * turns**2)
     spectrum[1:] *= 2
-    gains = np.sqrt(spectrum / spectrum.sum()).tolist()
+    gains = np.sqrt(spectrum * _MAP_STEPS[kind]).tolist()
     roots, logs = np.sqrt(rows), np.log(np.maximum(rows, 1e-30))
     waves = [
         gains[k] * roots * wave(float(turns[k]) * logs) for k in (1, 2) for wave in (np.cos, np.sin)

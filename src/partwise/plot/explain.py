@@ -1,9 +1,12 @@
 """Figures of what a model learned, and of what it sees in a picture."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
 from partwise.core.dataset import ImageLike
+from partwise.core.errors import require
 from partwise.detect.base import Detector
 from partwise.detect.hog.detector import HOGDetector
 from partwise.detect.ism.detector import ImplicitShapeModel
@@ -12,10 +15,14 @@ from partwise.plot.glyphs import draw_glyphs
 from partwise.plot.heat import overlay_heat
 from partwise.plot.panels import panels
 from partwise.plot.votes import draw_recognition, draw_words
+from partwise.plot.words import draw_vocabulary
 
 
-def explain(model: Detector, image: ImageLike | None = None) -> Figure:
+def explain(model: Any, image: ImageLike | None = None) -> Figure:
     """Draw what the model learned or, given a picture, what it sees there."""
+    if model.method == "classifier":
+        require(image is None, "For a classifier, explain draws its words. Leave out the picture.")
+        return draw_vocabulary(model.encoder_)
     if isinstance(model, ImplicitShapeModel):
         return draw_words(model) if image is None else draw_recognition(model, image)
     if image is not None:

@@ -29,7 +29,15 @@ def edge_weights(weights: Floats, extractor: DenseExtractor) -> tuple[Floats, Do
 
 def draw_glyphs(axes: Axes, weights: Floats, extractor: DenseExtractor, box: Doubles) -> None:
     """A stroke for each edge that raises the score, brighter for more, and the object's box."""
-    strengths, directions = edge_weights(weights, extractor)
+    draw_strokes(axes, *edge_weights(weights, extractor))
+    width, height = sizes(box)
+    axes.add_patch(
+        Rectangle((box[0], box[1]), width, height, fill=False, edgecolor="#F0E442", linestyle=":")
+    )
+
+
+def draw_strokes(axes: Axes, strengths: Floats, directions: Doubles) -> None:
+    """For each cell and gradient direction, a stroke along the edge."""
     row, column, direction = np.unravel_index(np.argsort(strengths, axis=None), strengths.shape)
     brightness = np.clip(strengths[row, column, direction] / max(strengths.max(), 1e-12), 0, 1)
     middles = np.column_stack([column, row]) + 0.5
@@ -42,13 +50,9 @@ def draw_glyphs(axes: Axes, weights: Floats, extractor: DenseExtractor, box: Dou
             linewidths=1.6,
         )
     )
-    width, height = sizes(box)
-    axes.add_patch(
-        Rectangle((box[0], box[1]), width, height, fill=False, edgecolor="#F0E442", linestyle=":")
-    )
     axes.set(
-        xlim=(0, weights.shape[1]),
-        ylim=(weights.shape[0], 0),
+        xlim=(0, strengths.shape[1]),
+        ylim=(strengths.shape[0], 0),
         xticks=[],
         yticks=[],
         aspect=1,
