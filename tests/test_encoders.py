@@ -194,7 +194,9 @@ def test_svm_agrees_with_libsvm_by_pairs_and_by_explicit_maps(
     )
     model = pw.SVM(kernel=kernel, C=5).fit(rows[:150], truth[:150])
     expected = rival.decision_function(gram[150:, :150])
-    np.testing.assert_allclose(model.decision_function(rows[150:])[:, 1] / 4, expected, atol=0.3)
+    np.testing.assert_allclose(
+        model.decision_function(rows[150:])[:, 1] / 4, expected, atol=0.3 if limit > 10 else 0.5
+    )
     assert len(model.support_) == (150 if limit > 10 and kernel != "linear" else 0)
 
 

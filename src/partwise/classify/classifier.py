@@ -24,7 +24,7 @@ _BATCH = 256  # pictures whose vectors are held at once in predicting
 RECIPES: dict[str, Callable[[], tuple[Encoder, Learner]]] = {
     "fisher": lambda: (FisherVector(), SVM()),
     "vlad": lambda: (VLAD(), SVM()),
-    "spm": lambda: (WordHistogram(levels=2), SVM(kernel="intersection")),
+    "spm": lambda: (WordHistogram(levels=2, weighting="roots"), SVM(kernel="intersection")),
     "bow": lambda: (WordHistogram(words=1000), SVM(kernel="chi2")),
     "gist": lambda: (GIST(), SVM(kernel="intersection")),
     "naive-bayes": lambda: (WordHistogram(words=1000, weighting="counts"), NaiveBayes()),
@@ -58,6 +58,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         encoder, learner = RECIPES[method]()
         if published and isinstance(encoder, WordHistogram):
             encoder.set_params(extractor=DenseSIFT(step=8, root=False), words=200)
+            if encoder.weighting == "roots":
+                encoder.set_params(weighting="pyramid")
         elif published and not isinstance(encoder, GIST):
             encoder.set_params(extractor=DenseSIFT(scales=(1.0, 0.71, 0.5, 0.35, 0.25), root=False))
             if isinstance(encoder, FisherVector):

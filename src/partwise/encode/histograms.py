@@ -11,8 +11,8 @@ from partwise.encode.encoder import Encoder
 from partwise.features.dense_sift import DenseSIFT
 from partwise.features.local import LocalExtractor
 
-_DEFAULT = DenseSIFT(step=6, scales=(1.0, 0.71, 0.5))
-_SAMPLES_A_WORD, _DIMENSIONS = 100, 48
+_DEFAULT = DenseSIFT(step=6)
+_SAMPLES_A_WORD, _DIMENSIONS = 80, 32
 
 
 def cells_of(shares: Doubles, rows: int, columns: int) -> Ints:
@@ -30,9 +30,10 @@ class WordHistogram(Encoder):
 
     Parameters
     ----------
-    extractor : any `LocalExtractor`. Default: RootSIFT every 6 pixels, at three scales.
+    extractor : any `LocalExtractor`. Default: RootSIFT every 6 pixels.
     levels : 0 gives a plain bag of words.
-    weighting : "pyramid", "counts", or "presence" for ones and zeros
+    weighting : "pyramid"; "roots", the same on the counts' roots, which tames repeated
+        textures; "counts"; or "presence" for ones and zeros
 
     References
     ----------
@@ -75,8 +76,8 @@ class WordHistogram(Encoder):
     def encode(self, image: Floats) -> Floats:
         require(self.levels in range(5), f"levels is {self.levels}, but it must be 0 to 4.")
         require(
-            self.weighting in ("pyramid", "counts", "presence"),
-            f"weighting is {self.weighting!r}, not pyramid, counts or presence.",
+            self.weighting in ("pyramid", "roots", "counts", "presence"),
+            f"weighting is {self.weighting!r}, not pyramid, roots, counts or presence.",
         )
         points, _, descriptors, _ = (self.extractor or _DEFAULT)(image)
         words, size, side = (
@@ -90,14 +91,13 @@ class WordHistogram(Encoder):
         ]
         while side := side // 2:
             counts.insert(0, counts[0].reshape(side, 2, side, 2, size).sum(axis=(1, 3)).ravel())
-        if self.weighting == "pyramid":
+        if self.weighting == "roots":
+            counts = [np.sqrt(own) for own in counts]
+        if self.weighting in ("pyramid", "roots"):
+            weights = [0.5 ** (self.levels - max(level - 1, 0)) for level in range(len(counts))]
             counts = [
-                own
-                / (
-                    max(len(words), 1)
-                    * 2 ** (self.levels - max(level, 1) + 1 if self.levels else 0)
-                )
-                for level, own in enumerate(counts)
+                own * (weight / max(own.sum(), 1))
+                for own, weight in zip(counts, weights, strict=True)
             ]
         vector = np.concatenate(counts)
         return np.minimum(vector, 1) if self.weighting == "presence" else vector

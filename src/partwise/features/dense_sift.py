@@ -158,9 +158,10 @@ class DenseSIFT:
     def _describe(self, plane: Floats, out: Floats) -> None:
         size, stride, (rows, columns, _) = int(self.bin_size), int(self.step), out.shape
         gap, width = math.gcd(size, stride), plane.shape[1]
-        framed = np.pad(
-            blur(plane, self.sigma) if self.sigma else plane, ((1, 1), (1, WIDE)), mode="edge"
-        )
+        framed = np.empty((len(plane) + 2, width + 1 + WIDE), np.float32)  # np.pad is much slower
+        framed[1:-1, 1 : width + 1] = blur(plane, self.sigma) if self.sigma else plane
+        framed[1:-1, 0], framed[1:-1, width + 1 :] = framed[1:-1, 1], framed[1:-1, width, None]
+        framed[0], framed[-1] = framed[1], framed[-2]
         pooled = aligned_zeros(
             *(((count - 1) * stride + 3 * size) // gap + 1 for count in (rows, columns)), LANES
         )
