@@ -66,6 +66,14 @@ def test_masks_beside_pictures_outline_the_labelled_boxes(tmp_path):
     assert np.array_equal(pw.read_dataset(path)[0].masks, [numbers() == 2, numbers() == 1])
 
 
+def test_a_class_of_photographs_may_be_called_masks(tmp_path, rng):
+    for label in ("faces", "masks"):
+        save(background(rng), tmp_path / label / "1.png")
+    dataset = pw.read_dataset(tmp_path)
+    assert dataset.counts() == {"faces": 1, "masks": 1}
+    assert dataset[0].masks is None
+
+
 def test_a_mask_of_the_wrong_size_is_named(tmp_path):
     save(Image.new("RGB", (81, 60)), tmp_path / "a.jpg")
     save(Image.fromarray(numbers()), tmp_path / "a_mask.png")

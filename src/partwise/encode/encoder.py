@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
 from partwise.core.arrays import Bools, Floats
 from partwise.core.dataset import ImageLike
@@ -65,6 +66,7 @@ class Encoder(TransformerMixin, BaseEstimator):
 
     def transform_readable(self, X: Any, strict: bool = False) -> tuple[Floats, Bools]:
         """The rows of the pictures that can be read, and which those are. The others are named."""
+        check_is_fitted(self)
         pictures, count = as_pictures(X), 0
         length = len(self.encode(np.zeros((1, 32, 32), np.float32)))
         rows, readable = (

@@ -8,7 +8,7 @@ from partwise.core.errors import PartwiseError, require
 from partwise.core.files import PathLike
 from partwise.io.coco import read_coco
 from partwise.io.folders import class_name, read_backgrounds, read_crops
-from partwise.io.masks import attach_masks, pair_with_masks, read_masked
+from partwise.io.masks import are_masks, attach_masks, pair_with_masks, read_masked
 from partwise.io.voc import find_annotations, find_splits, read_voc, read_voc_split
 
 ANNOTATION_SUFFIXES = frozenset({".json", ".xml", ".txt"})
@@ -96,7 +96,7 @@ def _read(source: Path, images: Path | None, negatives: Path | None) -> Dataset:
         if splits:
             return read_coco(splits.popitem()[1], images)
         pairs = pair_with_masks(source, besides=negatives)
-        if any(mask for _, mask in pairs):
+        if are_masks(pairs):
             return read_masked(pairs, class_name(source))
         # Scenes with labels in a format that is not read must not pass for crops.
         crops = read_crops(source, besides=negatives)

@@ -1,5 +1,6 @@
 """Masks as PNG files beside the pictures."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
@@ -110,11 +111,14 @@ def _with_mask(sample: Sample, picture: Path, path: Path) -> Sample:
 
 def attach_masks(dataset: Dataset) -> Dataset:
     """Give boxes without outlines those of the masks beside their pictures."""
-    finder, samples = MaskFinder(), []
-    for sample in dataset:
-        path = sample.path and not sample.outlines and finder.find(sample.path)
-        samples.append(_with_mask(sample, sample.path, path) if path and sample.path else sample)
-    return Dataset(samples, dataset.category_ids)
+    finder = MaskFinder()
+    pairs = {
+        own: (own.path, finder.find(own.path)) for own in dataset if own.path and not own.outlines
+    }
+    if not are_masks(list(pairs.values())):
+        return dataset
+    masked = {own: _with_mask(own, picture, mask) for own, (picture, mask) in pairs.items() if mask}
+    return Dataset((masked.get(own, own) for own in dataset), dataset.category_ids)
 
 
 def pair_with_masks(folder: Path, besides: Path | None) -> Sequence[tuple[Path, Path | None]]:
@@ -129,6 +133,17 @@ def pair_with_masks(folder: Path, besides: Path | None) -> Sequence[tuple[Path, 
     pairs = [(path, finder.find(path)) for path in pictures]
     masks = {mask for _, mask in pairs}
     return [pair for pair in pairs if pair[0] not in masks]
+
+
+def are_masks(pairs: Sequence[tuple[Path, Path | None]]) -> bool:
+    """Whether they look the part: a class folder of photographs may be called "masks" too."""
+    masks = [mask for _, mask in pairs if mask]
+    for path in masks[:3]:
+        with contextlib.suppress(PictureError):
+            grey = as_image(path).sum(axis=0)
+            if np.mean(grey[:, 1:] == grey[:, :-1]) > 0.8:
+                return True
+    return False
 
 
 def read_masked(pairs: Sequence[tuple[Path, Path | None]], label: str) -> Dataset:
