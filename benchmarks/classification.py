@@ -78,7 +78,7 @@ def caltech(data: Path):
 
 def _table_row(extractor, train, test) -> list[float]:
     """One encoding at level 3 holds every lower level, so each kernel is computed once."""
-    encoder = pw.WordHistogram(extractor=extractor, words=200, levels=3).fit(train)
+    encoder = pw.WordHistogram(extractor=extractor, words=200, dimensions=None, levels=3).fit(train)
     rows, size = encoder.transform([*train, *test]), len(encoder.codebook_)
     parts = np.split(rows, size * np.cumsum([1, 4, 16]), axis=1)
     levels = [

@@ -57,7 +57,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         )
         encoder, learner = RECIPES[method]()
         if published and isinstance(encoder, WordHistogram):
-            encoder.set_params(extractor=DenseSIFT(step=8, root=False), words=200)
+            encoder.set_params(extractor=DenseSIFT(step=8, root=False), words=200, dimensions=None)
             if encoder.weighting == "roots":
                 encoder.set_params(weighting="pyramid")
         elif published and not isinstance(encoder, GIST):

@@ -12,7 +12,7 @@ from partwise.features.dense_sift import DenseSIFT
 from partwise.features.local import LocalExtractor
 
 _DEFAULT = DenseSIFT(step=6)
-_SAMPLES_A_WORD, _DIMENSIONS = 80, 32
+_SAMPLES_A_WORD = 80
 
 
 def cells_of(shares: Doubles, rows: int, columns: int) -> Ints:
@@ -31,6 +31,7 @@ class WordHistogram(Encoder):
     Parameters
     ----------
     extractor : any `LocalExtractor`. Default: RootSIFT every 6 pixels.
+    dimensions : words are matched in this many principal components, or in all if None.
     levels : 0 gives a plain bag of words.
     weighting : "pyramid"; "roots", the same on the counts' roots, which tames repeated
         textures; "counts"; or "presence" for ones and zeros
@@ -45,6 +46,7 @@ class WordHistogram(Encoder):
         *,
         extractor: LocalExtractor | None = None,
         words: int = 400,
+        dimensions: int | None = 32,
         levels: int = 0,
         weighting: str = "pyramid",
         seed: int = 0,
@@ -56,7 +58,7 @@ class WordHistogram(Encoder):
             levels,
             weighting,
         )
-        self.seed, self.jobs = seed, jobs
+        self.dimensions, self.seed, self.jobs = dimensions, seed, jobs
 
     def fit(self, X: Any, y: Any = None) -> Self:
         fixed = getattr(self.extractor, "vocabulary", None)
@@ -65,7 +67,7 @@ class WordHistogram(Encoder):
                 X, self.extractor or _DEFAULT, _SAMPLES_A_WORD * self.words, self.seed
             )
             self.codebook_ = Codebook.learn(
-                sample.descriptors, self.words, dimensions=_DIMENSIONS, seed=self.seed
+                sample.descriptors, self.words, dimensions=self.dimensions, seed=self.seed
             )
         else:
             self.codebook_ = Codebook(
