@@ -131,6 +131,15 @@ def test_train_evaluate_classify(folders, capsys):
     assert "partwise classify" in capsys.readouterr().err
 
 
+def test_only_some_classes(folders, capsys):
+    chosen = ["--label", "grass", "--label", "=brick"]
+    assert main(["train", "set", "--method", "gist", "-o", "model.pw", *chosen]) == 0
+    assert main(["evaluate", "model.pw", "set"]) == 2
+    assert "does not know the classes Kies" in capsys.readouterr().err
+    assert main(["evaluate", "model.pw", "set", *chosen]) == 0
+    assert "Scored on 4 pictures" in capsys.readouterr().out
+
+
 def test_validation_and_topics_without_labels(folders, capsys):
     assert main(["train", "set/train", "--method", "gist", "--validate", "-o", "model.pw"]) == 0
     assert "Scored on 12 pictures: accuracy 1.000" in capsys.readouterr().out

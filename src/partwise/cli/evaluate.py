@@ -48,7 +48,9 @@ def evaluate(
     detector = load_for(model, "detect", "classify")
     dataset = options.read_data(data, images, split, labels, negatives, ("test", "val", "valid"))
     if detector.method == "classifier":
-        report_classes(score_classifier(detector.set_params(jobs=jobs), dataset), as_json)
+        report_classes(
+            score_classifier(detector.set_params(jobs=jobs), dataset.labelled()), as_json
+        )
         return
     with progress_bars():
         evaluation = evaluate_detector(

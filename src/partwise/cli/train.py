@@ -69,7 +69,7 @@ def train(
         method is None
         and not negatives
         and len(dataset.counts()) > 1
-        and all(map(is_crop, dataset))
+        and all(map(is_crop, dataset.labelled()))
     ):
         method = CLASSIFIERS[0]
         say(f"Using --method {method}, the most accurate classifier for class folders.")
@@ -78,7 +78,9 @@ def train(
             not negatives,
             "A classifier needs no --negatives. Make them a class folder of their own.",
         )
-        train_classifier(dataset, output, method, features, topics, published, validate, seed, jobs)
+        train_classifier(
+            dataset.labelled(), output, method, features, topics, published, validate, seed, jobs
+        )
         return
     require(topics is None, "--topics is for --method plsa or lda.")
     if method is None:

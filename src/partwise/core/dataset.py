@@ -160,6 +160,10 @@ class Dataset(Sequence[Sample]):
         names = (name for sample in self for name in sample.labels[~sample.ignore].tolist())
         return dict(sorted(Counter(names).items()))
 
+    def labelled(self) -> "Dataset":
+        """Without the backgrounds."""
+        return Dataset((sample for sample in self if len(sample.boxes)), self.category_ids)
+
     def only(self, labels: Iterable[str]) -> "Dataset":
         """Keep these classes. Objects of the others become background."""
         wanted, present = list(labels), self.counts()

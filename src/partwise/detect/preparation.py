@@ -26,7 +26,7 @@ class Prepared:
 
     def suitable_features(self) -> str:
         """Colour, unless it would only tell which folder a picture came from."""
-        groups = [[sample for sample in self.given if len(sample.boxes)]]
+        groups = [list(self.given.labelled())]
         if self.cropped:
             groups.append([sample for sample in self.given if not len(sample.boxes)])
         return "colour-hog" if all(map(mostly_in_colour, groups)) else "hog31"
