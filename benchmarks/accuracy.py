@@ -141,10 +141,8 @@ def ism_published(data: Path):
 def ism_features(data: Path):
     """The comparison that chose the default, within the training splits."""
     for features in ("hog31", "hessian-laplace:sift", "dog:patch"):
-        model, cells = (
-            pw.ImplicitShapeModel(features=features, rescore=False, refine=False, snap=False),
-            [],
-        )
+        model = pw.ImplicitShapeModel(features=features, rescore=False, refine=False, snap=False)
+        cells = []
         for name in COCO_SETS[:2]:
             train = split(data, name)[0]
             mean = pw.evaluate_detector(model.fit(train[:50]), train[50:]).mean

@@ -55,10 +55,8 @@ def mean_accuracy(truth, guesses) -> float:
 
 
 def scored(method: str, train, test) -> str:
-    truth, guesses = (
-        np.array(labels_of(test)),
-        pw.ImageClassifier.named(method).fit(train).predict(test),
-    )
+    truth = np.array(labels_of(test))
+    guesses = pw.ImageClassifier.named(method).fit(train).predict(test)
     spread = interval(lambda draw: mean_accuracy(truth[draw], guesses[draw]), len(truth), digits=1)
     return f"{mean_accuracy(truth, guesses):.1f} {spread}"
 

@@ -34,11 +34,9 @@ def scenes(data: Path, many_scales: bool) -> pw.Dataset:
 
 def covered(data: Path, share: float) -> pw.Dataset:
     """The one-scale scenes, with the left or right of each car under a piece of a background."""
-    rng, backgrounds, samples = (
-        np.random.default_rng(0),
-        sorted((data / "backgrounds").glob("*.jpg")),
-        [],
-    )
+    rng = np.random.default_rng(0)
+    backgrounds = sorted((data / "backgrounds").glob("*.jpg"))
+    samples = []
     for sample in scenes(data, many_scales=False):
         picture, width = Image.open(sample.path).convert("L"), round(100 * share)
         for x0, y0, x1, _ in sample.boxes.astype(int).tolist():
@@ -70,10 +68,8 @@ def curve(test: Sequence[pw.Sample], found: Sequence[pw.Detections], many_scales
     verdicts = [
         judge(sample.boxes, own.boxes, many_scales) for sample, own in zip(test, found, strict=True)
     ]
-    scores, cars = (
-        np.concatenate([own.scores for own in found]),
-        sum(len(sample.boxes) for sample in test),
-    )
+    scores = np.concatenate([own.scores for own in found])
+    cars = sum(len(sample.boxes) for sample in test)
     return Curve.from_verdicts(scores, np.concatenate(verdicts), cars, len(test))
 
 

@@ -56,10 +56,8 @@ def test_every_method_learns_saves_and_ignores_jobs(method, published, tmp_path)
 
 @pytest.mark.parametrize("kind", ["classifier", "index"])
 def test_released_files_still_work(kind):
-    model, (test, truth) = (
-        pw.load(Path(__file__).parent / f"models/{kind}-format-1.pw"),
-        crops(2, 1),
-    )
+    model = pw.load(Path(__file__).parent / f"models/{kind}-format-1.pw")
+    (test, truth) = crops(2, 1)
     if kind == "index":
         assert [Path(model.search(own)[0].path).parent.name for own in test] == truth.tolist()
     else:

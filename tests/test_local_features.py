@@ -92,10 +92,8 @@ def under_warp(extract, angle, scale):
     """The shares of points that come back at their place and size, and whose descriptors match."""
     turned = PHOTOGRAPH.rotate(angle, Image.Resampling.BICUBIC)
     warped = turned.resize((round(320 * scale),) * 2, Image.Resampling.LANCZOS)
-    (points, sizes, descriptors), (others, other_sizes, other_descriptors) = (
-        extract(PHOTOGRAPH),
-        extract(warped),
-    )
+    (points, sizes, descriptors) = extract(PHOTOGRAPH)
+    (others, other_sizes, other_descriptors) = extract(warped)
     inside = np.hypot(*(others / scale - 160).T) < 140
     back = (others[inside] / scale - 160) @ rotation(angle) + 160
     same = (cdist(back, points) < 2.5) & (

@@ -5,10 +5,8 @@ from skimage import data
 
 import partwise as pw
 
-PEOPLE, DAIMLER = (
-    cv2.HOGDescriptor_getDefaultPeopleDetector(),
-    cv2.HOGDescriptor_getDaimlerPeopleDetector(),
-)
+PEOPLE = cv2.HOGDescriptor_getDefaultPeopleDetector()
+DAIMLER = cv2.HOGDescriptor_getDaimlerPeopleDetector()
 
 
 @pytest.mark.parametrize(

@@ -35,10 +35,8 @@ def classify(
     from partwise.io.models import load_for
     from partwise.io.results import as_csv
 
-    classifier, pictures = (
-        load_for(model, "classify").set_params(jobs=jobs),
-        gather_pictures(sources, images, []),
-    )
+    classifier = load_for(model, "classify").set_params(jobs=jobs)
+    pictures = gather_pictures(sources, images, [])
     if output:
         options.check_output(output, [model, *sources, *(sample.path for sample in pictures)])
     with progress_bars():
@@ -67,10 +65,8 @@ def train_classifier(
     from partwise.classify.classifier import ImageClassifier
     from partwise.features.catalogue import local_extractor
 
-    model, start = (
-        ImageClassifier.named(method, published=published, jobs=jobs),
-        time.perf_counter(),
-    )
+    model = ImageClassifier.named(method, published=published, jobs=jobs)
+    start = time.perf_counter()
     available = model.get_params()
     model.set_params(**{name: seed for name in available if name.endswith("__seed")})
     given = {
@@ -142,10 +138,8 @@ def report_classes(result: "Classification", as_json: bool) -> None:
         f"{result.mean_rank:.2f}."
     )
     names, count = list(map(printable, result.labels)), len(result.labels)
-    width, columns = (
-        max(map(len, [*names, "class"])),
-        range(count if count <= _WIDEST_MATRIX else 0),
-    )
+    width = max(map(len, [*names, "class"]))
+    columns = range(count if count <= _WIDEST_MATRIX else 0)
     print(f"    {'class':{width}}  right" + "".join(f"{column + 1:5}" for column in columns))
     for number, (label, row) in enumerate(zip(result.labels, result.confusion, strict=True)):
         if label in result.per_class_accuracy:

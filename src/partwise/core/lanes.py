@@ -73,10 +73,8 @@ def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _call(builder: Any, name: str, value: Any) -> Any:
-    kind, full_name = (
-        ir.FunctionType(value.type, [value.type]),
-        f"llvm.{name}.v{value.type.count}f32",
-    )
+    kind = ir.FunctionType(value.type, [value.type])
+    full_name = f"llvm.{name}.v{value.type.count}f32"
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), [value])
 
 

@@ -69,10 +69,8 @@ class Encoder(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         pictures, count = as_pictures(X), 0
         length = len(self.encode(np.zeros((1, 32, 32), np.float32)))
-        rows, readable = (
-            np.empty((len(pictures), length), np.float32),
-            np.zeros(len(pictures), bool),
-        )
+        rows = np.empty((len(pictures), length), np.float32)
+        readable = np.zeros(len(pictures), bool)
         for number, row in enumerate(
             self._each(lambda _, image: self.encode(image), pictures, "Encoding")
         ):

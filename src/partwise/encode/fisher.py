@@ -92,13 +92,11 @@ class FisherVector(Encoder):
         seed: int = 0,
         jobs: int | None = None,
     ) -> None:
-        self.extractor, self.words, self.grids, self.seed, self.jobs = (
-            extractor,
-            words,
-            grids,
-            seed,
-            jobs,
-        )
+        self.extractor = extractor
+        self.words = words
+        self.grids = grids
+        self.seed = seed
+        self.jobs = jobs
 
         self.by_word = by_word
 
@@ -168,10 +166,8 @@ class FisherVector(Encoder):
             and not np.any(np.mod((height, width), self.grids)),
             f"grids is {self.grids}, but each must divide the finest, of at most 256 cells.",
         )
-        (project, surprise), (points, _, descriptors, _) = (
-            self._maps,
-            (self.extractor or _DEFAULT)(image),
-        )
+        (project, surprise) = self._maps
+        (points, _, descriptors, _) = (self.extractor or _DEFAULT)(image)
         places: Doubles = points / image.shape[:0:-1]
         rows = aligned_empty(len(points), 2 * _DIMENSIONS)
         rows[:, :_DIMENSIONS] = project(descriptors)

@@ -52,12 +52,10 @@ class WordHistogram(Encoder):
         seed: int = 0,
         jobs: int | None = None,
     ) -> None:
-        self.extractor, self.words, self.levels, self.weighting = (
-            extractor,
-            words,
-            levels,
-            weighting,
-        )
+        self.extractor = extractor
+        self.words = words
+        self.levels = levels
+        self.weighting = weighting
         self.dimensions, self.seed, self.jobs = dimensions, seed, jobs
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -82,11 +80,9 @@ class WordHistogram(Encoder):
             f"weighting is {self.weighting!r}, not pyramid, roots, counts or presence.",
         )
         points, _, descriptors, _ = (self.extractor or _DEFAULT)(image)
-        words, size, side = (
-            self.codebook_.nearest(descriptors)[0][:, 0],
-            len(self.codebook_),
-            2**self.levels,
-        )
+        words = self.codebook_.nearest(descriptors)[0][:, 0]
+        size = len(self.codebook_)
+        side = 2**self.levels
         cells = cells_of(points / image.shape[:0:-1], side, side)
         counts = [
             np.bincount(cells * size + words, minlength=side * side * size).astype(np.float32)

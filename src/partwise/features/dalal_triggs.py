@@ -70,17 +70,13 @@ def _describe(
         if row < 0:
             continue
         for column in range(columns):
-            upper, lower = (
-                (row % 2 * count + column) * size,
-                ((row + 1) % 2 * count + column) * size,
-            )
+            upper = (row % 2 * count + column) * size
+            lower = ((row + 1) % 2 * count + column) * size
             ends = _two_bins(tiles, upper, lower, BINS, 8)  # bin 0's wrapped votes, and bin 8
             a = _two_bins(tiles, upper, lower, 0, 1) + where(lower_half(), ends, 0)
             b, c = _two_bins(tiles, upper, lower, 2, 3), _two_bins(tiles, upper, lower, 4, 5)
-            d, e = (
-                _two_bins(tiles, upper, lower, 6, 7),
-                pick(ends, splat(0), (4, 5, 6, 7, 8, 9, 10, 11)),
-            )
+            d = _two_bins(tiles, upper, lower, 6, 7)
+            e = pick(ends, splat(0), (4, 5, 6, 7, 8, 9, 10, 11))
             at = (row * columns + column) * _PITCH
             store(out, at, a)
             store(out, at + 8, b)

@@ -33,10 +33,8 @@ class EdgePoints:
         grey, points, words, sizes = as_grey(image), [], [], []
         for number, sigma in enumerate(_SIGMAS):
             plane = blur(grey, sigma)
-            dx, dy = (
-                plane[1:-1:2, 2::2] - plane[1:-1:2, :-2:2],
-                plane[2::2, 1:-1:2] - plane[:-2:2, 1:-1:2],
-            )
+            dx = plane[1:-1:2, 2::2] - plane[1:-1:2, :-2:2]
+            dy = plane[2::2, 1:-1:2] - plane[:-2:2, 1:-1:2]
             strong = dx * dx + dy * dy > (2 * self.contrast / sigma) ** 2
             turns = np.arctan2(dy[strong], dx[strong]) / np.pi
             words.append(

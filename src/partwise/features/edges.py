@@ -50,17 +50,13 @@ def _thin(
                 x = block + lowest_bit(strong)
                 strong &= strong - 1
                 at = y * width + x
-                dx, dy = (
-                    peek(plane, at + 1) - peek(plane, at - 1),
-                    peek(plane, at + width) - peek(plane, at - width),
-                )
+                dx = peek(plane, at + 1) - peek(plane, at - 1)
+                dy = peek(plane, at + width) - peek(plane, at - width)
                 sideways = abs(dx) > abs(dy)
                 pitch = 1 if sideways else width
-                before, here, after = (
-                    peek(magnitudes, at - pitch),
-                    peek(magnitudes, at),
-                    peek(magnitudes, at + pitch),
-                )
+                before = peek(magnitudes, at - pitch)
+                here = peek(magnitudes, at)
+                after = peek(magnitudes, at + pitch)
                 if here > before and here >= after:
                     offset = 0.5 * (after - before) / (2 * here - before - after)
                     poke(out, 4 * count, x + 0.5 + offset * sideways)

@@ -110,10 +110,8 @@ def _describe(
         if strip:
             _block_norms(energy, strip - 1, rows, columns, norms)
         for column in range(columns if strip > 1 else 0):
-            at, corner = (
-                ((strip - 2) * columns + column) * depth,
-                (strip - 2) * (columns + 1) + column,
-            )
+            at = ((strip - 2) * columns + column) * depth
+            corner = (strip - 2) * (columns + 1) + column
             p, q = _clip(out, at, peek(norms, corner)), _clip(out, at, peek(norms, corner + 1))
             r = _clip(out, at, peek(norms, corner + columns + 1))
             s = _clip(out, at, peek(norms, corner + columns + 2))

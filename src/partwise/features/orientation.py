@@ -80,11 +80,9 @@ def plan_pooling(
     pitch = (image.shape[2] + (_GROUP + 1) * len(weights)) // WIDE * WIDE + 4 * WIDE
     cell = len(weights)
     scratch = aligned_zeros(3 * (cell + len(image)), pitch)
-    slots, votes, rows = (
-        scratch[:cell].view(np.int32),
-        scratch[cell : 3 * cell],
-        scratch[3 * cell :],
-    )
+    slots = scratch[:cell].view(np.int32)
+    votes = scratch[cell : 3 * cell]
+    rows = scratch[3 * cell :]
     return Pooling(weights, bins, first_centre, interpolate, gamma, lead, rows, slots, votes)
 
 

@@ -75,11 +75,9 @@ def _resize(
             for row in range(LANES):
                 at = (channel * height + peek(first_row, y + row)) * width + begin
                 tap = _TAPS * (y + row)
-                a, b, c = (
-                    peek(row_weights, tap),
-                    peek(row_weights, tap + 1),
-                    peek(row_weights, tap + 2),
-                )
+                a = peek(row_weights, tap)
+                b = peek(row_weights, tap + 1)
+                c = peek(row_weights, tap + 2)
                 for block in range(0, span, LANES):
                     x = min(block, span - LANES)
                     mix = a * load(image, at + x) + b * load(image, at + width + x)

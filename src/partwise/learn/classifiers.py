@@ -30,10 +30,8 @@ class Learner(ClassifierMixin, BaseEstimator):
         return rows
 
     def _numbered(self, X: ArrayLike, y: ArrayLike) -> tuple[Floats, Ints]:
-        rows, (self.classes_, numbers) = (
-            np.asarray(X, np.float32),
-            np.unique(y, return_inverse=True),
-        )
+        rows = np.asarray(X, np.float32)
+        (self.classes_, numbers) = np.unique(y, return_inverse=True)
         require(
             len(rows) == len(numbers), f"There are {len(rows)} pictures but {len(numbers)} labels."
         )
@@ -79,10 +77,8 @@ class NaiveBayes(Learner):
         model = BernoulliNB() if self.kind == "bernoulli" else MultinomialNB()
         present = model.fit(*self._numbered(X, y)).feature_log_prob_.T
         absent = np.log1p(-np.exp(present)) if self.kind == "bernoulli" else 0 * present
-        self.weights_, self.biases_ = (
-            (present - absent).astype(np.float32),
-            absent.sum(axis=0).astype(np.float32),
-        )
+        self.weights_ = (present - absent).astype(np.float32)
+        self.biases_ = absent.sum(axis=0).astype(np.float32)
         return self
 
 
@@ -129,10 +125,8 @@ class SVM(Learner):
                 if by_pairs and self.kernel != "linear"
                 else (rows if by_pairs else points).T @ duals
             )
-        self.weights_, self.biases_ = (
-            (np.float32(sharpness) * weights),
-            (sharpness * biases).astype(np.float32),
-        )
+        self.weights_ = np.float32(sharpness) * weights
+        self.biases_ = (sharpness * biases).astype(np.float32)
         return self
 
     def _linear_gram(self, rows: Floats) -> Floats:

@@ -22,11 +22,9 @@ def _multiply(rows: Floats, start: int, stop: int, panels: Floats, out: Floats) 
     width, pitch = length - 1, count * WIDE
     for i in range(start, stop, _ROWS):
         a, b, c = i * width, min(i + 1, stop - 1) * width, min(i + 2, stop - 1) * width
-        d, e, f = (
-            min(i + 3, stop - 1) * width,
-            min(i + 4, stop - 1) * width,
-            min(i + 5, stop - 1) * width,
-        )
+        d = min(i + 3, stop - 1) * width
+        e = min(i + 4, stop - 1) * width
+        f = min(i + 5, stop - 1) * width
         for panel in range(count):
             sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = load_wide(
                 panels, (panel * length + width) * WIDE

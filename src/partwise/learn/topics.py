@@ -67,10 +67,8 @@ class TopicModel(TransformerMixin, Learner):
         self.labelled_ = np.array([y is not None])
         if y is None:
             self.classes_ = np.array([f"topic {number + 1}" for number in range(self.topics)])
-            self.weights_, self.biases_ = (
-                np.eye(self.topics, dtype=np.float32),
-                np.zeros(self.topics, np.float32),
-            )
+            self.weights_ = np.eye(self.topics, dtype=np.float32)
+            self.biases_ = np.zeros(self.topics, np.float32)
         else:
             svm = SVM(jobs=self.jobs).fit(self._mapped(counts), y)
             self.classes_, self.weights_, self.biases_ = svm.classes_, svm.weights_, svm.biases_

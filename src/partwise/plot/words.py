@@ -16,11 +16,9 @@ _SHOWN = 24
 def draw_vocabulary(encoder: Any) -> Figure:
     """Some words, mapped back from their principal components to descriptors."""
     if hasattr(encoder, "codebook_"):
-        words, projection, shift = (
-            encoder.codebook_.words,
-            encoder.codebook_.projection,
-            encoder.codebook_.shift,
-        )
+        words = encoder.codebook_.words
+        projection = encoder.codebook_.projection
+        shift = encoder.codebook_.shift
     else:
         require(hasattr(encoder, "means_"), "This classifier has no words to draw.")
         words, projection, shift = encoder.means_, encoder.projection_, encoder.shift_

@@ -45,10 +45,8 @@ def savings_matrix(savings: Sequence[Floats], frames: Doubles) -> Doubles:
         weak_step, strong_step = (
             (frames[k, 2:] - frames[k, :2]) / savings[k].shape[::-1] for k in (weak, strong)
         )
-        (left, top), (across, along) = (
-            (frames[weak, :2] - frames[strong, :2]) / strong_step,
-            weak_step / strong_step,
-        )
+        (left, top) = (frames[weak, :2] - frames[strong, :2]) / strong_step
+        (across, along) = weak_step / strong_step
         matrix[i, j] = matrix[j, i] = (
             -_shared(savings[weak], savings[strong], left, top, across, along) / 2
         )

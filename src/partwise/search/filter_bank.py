@@ -255,10 +255,8 @@ class FilterBank:
     def _correlate(self, grid: Floats, ranges: list[tuple[int, int, int, int]]) -> Floats:
         rows, columns, _ = grid.shape
         out = np.empty((len(ranges), rows, columns), np.float32)
-        places, sums = (
-            np.empty(rows * columns + 8, np.int64),
-            np.empty(rows * columns + 8, np.float32),
-        )
+        places = np.empty(rows * columns + 8, np.int64)
+        sums = np.empty(rows * columns + 8, np.float32)
         _correlate(
             grid, self._weights, self._filters, np.array(ranges), self._biases, places, sums, out
         )

@@ -92,11 +92,9 @@ class ExampleCache:
             self._known.discard(self._keys[row])
             self._known.add(negative.key)
             self._rows[row], self._keys[row] = negative.window.ravel(), negative.key
-            self._claims[row], self._alphas[row], self._costs[row] = (
-                negative.score,
-                0,
-                weight * self.cost,
-            )
+            self._claims[row] = negative.score
+            self._alphas[row] = 0
+            self._costs[row] = weight * self.cost
             self._pictures[row], self._boxes[row] = negative.picture, negative.box
 
     def anchor(self) -> None:

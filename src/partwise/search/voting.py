@@ -151,37 +151,29 @@ def _collect(
     found: Ints,
     votes: Floats,
 ) -> int:
-    x0, y0, plane0, radius, depth = (
-        peek(goal, 0),
-        peek(goal, 1),
-        peek(goal, 2),
-        peek(goal, 3),
-        peek(goal, 4),
-    )
+    x0 = peek(goal, 0)
+    y0 = peek(goal, 1)
+    plane0 = peek(goal, 2)
+    radius = peek(goal, 3)
+    depth = peek(goal, 4)
     count, room = 0, len(found)
     for voter in range(first, last):
-        reach, gap = (
-            radius + peek(limits, 0) * peek(rows, 5 * voter + 2),
-            plane0 - peek(rows, 5 * voter + 3),
-        )
+        reach = radius + peek(limits, 0) * peek(rows, 5 * voter + 2)
+        gap = plane0 - peek(rows, 5 * voter + 3)
         apart = max(abs(peek(rows, 5 * voter) - x0), abs(peek(rows, 5 * voter + 1) - y0))
         if apart > reach or gap < peek(limits, 1) - depth or gap > peek(limits, 2) + depth:
             continue
-        axis, factor = (
-            int(peek(limits, 3)),
-            _STEPS / 2 / (peek(limits, 0) * peek(rows, 5 * voter + 2)),
-        )
+        axis = int(peek(limits, 3))
+        factor = _STEPS / 2 / (peek(limits, 0) * peek(rows, 5 * voter + 2))
         middle = (peek(goal, axis) - peek(rows, 5 * voter + axis)) * factor + _STEPS / 2
         low = int(min(max(0.0, middle - radius * factor), _STEPS))
         high = int(min(max(0.0, middle + radius * factor + 1), _STEPS))
         run = peek(keys, voter) * (_STEPS + 1)
         for at in range(peek(steps, run + low) // LANES * LANES, peek(steps, run + high), LANES):
             x, y, plane = _votes(columns, at, rows, voter)
-            u, v, w = (
-                (x - x0) * (1 / radius),
-                (y - y0) * (1 / radius),
-                (plane - plane0) * (1 / depth),
-            )
+            u = (x - x0) * (1 / radius)
+            v = (y - y0) * (1 / radius)
+            w = (plane - plane0) * (1 / depth)
             weight = load(columns, _WEIGHT * columns.shape[1] + at) * peek(rows, 5 * voter + 4)
             weight = where(u * u + v * v + w * w < 1, weight, 0)
             inside = lane_bits(weight > 0)
@@ -337,19 +329,15 @@ def _climb(votes: Floats, mode: Doubles, growth: float, depth: float, weights: F
             nearness = np.float32(1) - (u * u + v * v + w * w)
             weight = peek(votes, 4 * i + 3) * np.float32(nearness > 0)
             poke(weights, i, weight * nearness)
-            mass, sum_u, sum_v, sum_w = (
-                mass + weight,
-                sum_u + weight * u,
-                sum_v + weight * v,
-                sum_w + weight * w,
-            )
+            mass = mass + weight
+            sum_u = sum_u + weight * u
+            sum_v = sum_v + weight * v
+            sum_w = sum_w + weight * w
         if not remaining or max(abs(sum_u), max(abs(sum_v), abs(sum_w))) <= 0.02 * mass:
             break
-        x, y, plane = (
-            x + radius * sum_u / mass,
-            y + radius * sum_v / mass,
-            plane + depth * sum_w / mass,
-        )
+        x = x + radius * sum_u / mass
+        y = y + radius * sum_v / mass
+        plane = plane + depth * sum_w / mass
         radius *= math.exp(growth * depth * sum_w / mass)
     poke(mode, 0, x)
     poke(mode, 1, y)

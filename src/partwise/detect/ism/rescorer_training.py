@@ -142,11 +142,9 @@ class RescorerTrainer:
                 self.cache.add_negative(negative)
             fillers += [negative.window for negative in cuttings.negatives[:1]]
         self.cache.anchor()
-        windows, targets, positives = (
-            np.concatenate(loose),
-            np.concatenate(offsets),
-            self.cache.positives,
-        )
+        windows = np.concatenate(loose)
+        targets = np.concatenate(offsets)
+        positives = self.cache.positives
         if self.blank.sides:
             flip = face_one_way(positives[:: self.copies], space)
             for array, rows in (

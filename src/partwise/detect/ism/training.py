@@ -181,17 +181,13 @@ class Trainer:
         quotas = [math.ceil(_SITES / (1 + recipe.mirror) / sum(map(len, own))) for own in boxes]
 
         def look(number: int, picture: Octaves) -> list[View]:
-            sample, rng, views = (
-                self.samples[number],
-                np.random.default_rng([recipe.seed, number]),
-                [],
-            )
+            sample = self.samples[number]
+            rng = np.random.default_rng([recipe.seed, number])
+            views = []
             for label in labels:
                 for index in np.flatnonzero(self._objects(number, label)).tolist():
-                    identity, mask = (
-                        (number, label, str(sample.poses[index])),
-                        self._mask(number, index, picture),
-                    )
+                    identity = (number, label, str(sample.poses[index]))
+                    mask = self._mask(number, index, picture)
                     views += views_of(
                         picture,
                         sample.boxes[index],
@@ -229,23 +225,21 @@ class Trainer:
         poses, classes = sorted(counts), []
         for own, own_boxes in zip(by_class, boxes, strict=True):
             extents, rule = sizes(np.concatenate(own_boxes)), rule_from_boxes(own_boxes, vote=False)
-            aspect, occurrences = (
-                float(np.median(log_aspects(extents))),
-                record_occurrences(own, codebook, unit, poses),
-            )
+            aspect = float(np.median(log_aspects(extents)))
+            occurrences = record_occurrences(own, codebook, unit, poses)
             pictures = np.repeat(
                 [view.picture for view in own], [len(view.features.sizes) for view in own]
             )
             self.sources.append(pictures[occurrences.sites])
             classes.append(
                 ClassModel(
-                    occurrences,
-                    mean_mask(own),
-                    aspect,
-                    least_side(extents, recipe.side),
-                    rule,
-                    1,
-                    np.empty((0, EVIDENCE + 1)),
+                    occurrences=occurrences,
+                    mean_mask=mean_mask(own),
+                    log_aspect=aspect,
+                    min_side=least_side(extents, recipe.side),
+                    rule=rule,
+                    typical_votes=1.0,  # this and the next are learned later
+                    snap_rounds=np.empty((0, EVIDENCE + 1)),
                 )
             )
         weights = np.array([1 / counts[pose] for pose in poses])
@@ -374,10 +368,8 @@ class Trainer:
             candidates += model.propose(picture, election, label, own.min_side, math.inf)[
                 : 4 + 2 * len(sample.boxes)
             ]
-        chosen, trials = (
-            [candidate for candidate, _ in model.select(picture, candidates, tables)],
-            [],
-        )
+        chosen = [candidate for candidate, _ in model.select(picture, candidates, tables)]
+        trials = []
         for label, name in enumerate(self.names):
             mine = [own for own in chosen if own.label == label]
             boxes = clip(as_boxes([own.box for own in mine]), size)

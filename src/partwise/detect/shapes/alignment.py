@@ -35,12 +35,10 @@ def _pair_up(
         x0, y0, angle, scale = poses[k, 0], poses[k, 1], poses[k, 2], math.exp(poses[k, 3])
         cosine, sine = math.cos(angle), math.sin(angle)
         for i in range(0, outline.size, 4):
-            px, py, qx, qy = (
-                peek(outline, i),
-                peek(outline, i + 1),
-                peek(outline, i + 2),
-                peek(outline, i + 3),
-            )
+            px = peek(outline, i)
+            py = peek(outline, i + 1)
+            qx = peek(outline, i + 2)
+            qy = peek(outline, i + 3)
             u, v = scale * (cosine * px - sine * py), scale * (sine * px + cosine * py)
             nx, ny = cosine * qx - sine * qy, sine * qx + cosine * qy
             # Whole steps along the normal's main axis cannot jump over an edge.
@@ -83,10 +81,8 @@ def align(
     """
     poses, free = poses.copy(), limits[1] > limits[0]
     for number, reach in enumerate(reaches, 1):
-        sums, pairs = (
-            np.zeros((len(poses), 4, 5)),
-            np.full((len(poses), len(outline)), np.nan, np.float32),
-        )
+        sums = np.zeros((len(poses), 4, 5))
+        pairs = np.full((len(poses), len(outline)), np.nan, np.float32)
         _pair_up(outline, poses, edges.rows, edges.lookup, float(reach), sums, pairs)
         if number < len(reaches):
             normal = sums[:, :4, :4] * np.outer(free, free)

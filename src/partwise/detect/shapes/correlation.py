@@ -27,10 +27,8 @@ class Correlator:
         centred = grey - grey.mean()
         self._shape = tuple(fft.next_fast_len(side, real=True) for side in grey.shape)
         self._spectrum = fft.rfft2(centred, self._shape)
-        self._sums, self._squares = (
-            integral_image(centred),
-            integral_image(np.square(centred, dtype=np.float64)),
-        )
+        self._sums = integral_image(centred)
+        self._squares = integral_image(np.square(centred, dtype=np.float64))
 
     def __call__(self, template: Floats) -> Floats:
         """``sum (f - mean f)(t - mean t) / (|f - mean f| |t - mean t|)``, by the top left corner.
