@@ -26,7 +26,6 @@ from partwise.features.local import Features
 from partwise.imaging.filters import as_grey, blur
 from partwise.imaging.resample import Octaves
 
-_CONTRAST_FLOOR = 0.1  # grey levels a pixel, below which a descriptor is zeroed
 _COLOUR_WEIGHT = 0.25
 
 
@@ -72,7 +71,7 @@ def _cell(pooled: Floats, corner: int, apart: int, cell: int) -> int:
 
 @kernel
 def _gather(
-    pooled: Floats, stride: int, apart: int, window: Floats, root: bool, out: Floats
+    pooled: Floats, stride: int, apart: int, window: Floats, floor: float, root: bool, out: Floats
 ) -> None:
     rows, columns, depth = out.shape
     for index in range(rows * columns):
@@ -88,7 +87,7 @@ def _gather(
         for at in range(first, first + 128, WIDE):
             wide = minimum(load_wide(out, at), clip)
             sums += wide if root else wide * wide
-        scale = 1 / np.sqrt(total(sums)) if norm > 2 * _CONTRAST_FLOOR else np.float32(0)
+        scale = 1 / np.sqrt(total(sums)) if norm > floor else np.float32(0)
         for at in range(first, first + 128, WIDE):
             wide = minimum(load_wide(out, at), clip)
             store(out, at, (sqrt(wide) if root else wide) * scale)
@@ -107,6 +106,7 @@ class DenseSIFT:
     root : RootSIFT, ``sqrt(v / sum v)``, under which distances are Hellinger's.
     colour : add two opponent colours of each quarter of the square, for 136 values in all.
     sigma : blur first, in pixels.
+    contrast : the floor, on the length of the cells' mean gradients in grey levels.
 
     References
     ----------
@@ -120,6 +120,7 @@ class DenseSIFT:
     root: bool = True
     colour: bool = False
     sigma: float = 0.0
+    contrast: float = 0.2
 
     def __post_init__(self) -> None:
         sized = (
@@ -175,7 +176,13 @@ class DenseSIFT:
         )
         profile = np.exp(-((np.arange(4, dtype=np.float32) - 1.5) ** 2) / 8)
         _gather(
-            pooled, stride // gap, size // gap, np.outer(profile, profile), bool(self.root), out
+            pooled,
+            stride // gap,
+            size // gap,
+            np.outer(profile, profile),
+            float(self.contrast),
+            bool(self.root),
+            out,
         )
 
     def _add_colour(self, picture: Octaves, scale: float, out: Floats) -> None:
