@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-DATA ?= ../shared/data
+DATA ?= data
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint install-check accuracy speed classification
