@@ -91,7 +91,8 @@ class ShapeModel:
         require(
             height * width <= MAX_WORKING_PIXELS,
             f"Finding objects this small would enlarge the picture to {width}x{height} px, over "
-            f"the limit of {MAX_WORKING_PIXELS:,}. Raise --min-size.",
+            f"the limit of {MAX_WORKING_PIXELS:,}. Use --method hog, or detect with a larger "
+            "--min-size.",
         )
         matched = match_words(self.extractor(picture.resize(zoom, height, width)), self.codebook)
         return matched._replace(points=matched.points / zoom, sizes=matched.sizes / zoom), zoom
