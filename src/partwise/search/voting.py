@@ -218,7 +218,7 @@ def _check_keys(table: VoteTable, voters: Voters) -> None:
 
 
 def strongest(
-    bins: Floats, floor: float, limit: int, sigma: float = 0.0
+    bins: Floats, floor: float, limit: int | None = None, sigma: float = 0.0
 ) -> tuple[Doubles, Doubles]:
     """The highest peaks of each plane, after a blur: rows of (x, y, plane), and their heights."""
     _, rows, columns = bins.shape
@@ -226,7 +226,9 @@ def strongest(
         bins = blur(bins.reshape(-1, columns), sigma).reshape(bins.shape)
     peaks = find_peaks(bins, floor)
     heights = bins.take(peaks)
-    best = np.argpartition(-heights, limit)[:limit] if len(peaks) > limit else np.arange(len(peaks))
+    best = np.arange(len(peaks))
+    if limit is not None and len(peaks) > limit:
+        best = np.argpartition(-heights, limit)[:limit]
     best = best[np.argsort(-heights[best], kind="stable")]
     peaks = peaks[best]
     x = peaks % columns - 0.5 + peak_offsets(bins, peaks, 1)

@@ -15,13 +15,13 @@ from partwise.core.dataset import ImageLike, Sample
 from partwise.core.detections import Detections
 from partwise.core.errors import require
 from partwise.core.workers import spread
-from partwise.detect.base import USUAL_LIMIT
 from partwise.detect.objectness.cues import NAMES, STEP, measure, working_picture
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.samples import readable
 from partwise.learn.regression import sigmoid
 from partwise.search.suppression import assign_to_winners
 
+_PROPOSALS = 100  # a picture, unless the user asks for another number
 _LEAST_SIDE, _LEAST_AREA, _LONGEST = 4, 0.012, 4.0  # steps; of the picture; aspect ratio
 _SIZE_STEP, _STRIDE = 1.27, 0.22
 _KNOTS = 9
@@ -136,7 +136,7 @@ class Objectness:
         weights = json.loads(resources.files(__package__).joinpath("weights.json").read_bytes())
         return cls(np.array(weights["knots"]), np.array(weights["ratios"]), weights["prior"])
 
-    def propose(self, image: ImageLike, count: int = USUAL_LIMIT) -> Detections:
+    def propose(self, image: ImageLike, count: int = _PROPOSALS) -> Detections:
         """The likeliest windows, of which no two overlap by an IoU over 0.45."""
         require(count >= 1, f"count is {count}, but it must be at least 1.")
         boxes, cues = _look(image)
@@ -148,6 +148,6 @@ class Objectness:
         return Detections(boxes[kept], sigmoid(logits[kept]), np.full(len(kept), "object"))
 
 
-def propose(image: ImageLike, count: int = USUAL_LIMIT) -> Detections:
+def propose(image: ImageLike, count: int = _PROPOSALS) -> Detections:
     """Windows that are likely to hold an object of any class, best first. It needs no training."""
     return Objectness.shipped().propose(image, count)

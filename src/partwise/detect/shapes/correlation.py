@@ -60,7 +60,7 @@ def match_template(
     *,
     scales: tuple[float, float] = (0.75, 1.35),
     threshold: float = 0.7,
-    max_matches: int = 100,
+    max_matches: int | None = None,
     jobs: int | None = None,
 ) -> Matches:
     """Find upright copies of the template's grey values. Scores are normalised correlations."""
@@ -76,7 +76,7 @@ def match_template(
         scores = np.pad(
             correlate(octaves.crop((0, 0, width, height), rows, columns)[0]), 1, constant_values=-1
         )
-        peaks, heights = strongest(scores[None], threshold, 5 * max_matches)
+        peaks, heights = strongest(scores[None], threshold)
         corners = (peaks[:, :2] - 0.5).clip(0, np.subtract(scores.shape[::-1], 3))
         return np.column_stack(
             [corners + np.divide((columns, rows), 2), np.full(len(peaks), scale), heights]

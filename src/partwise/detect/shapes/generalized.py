@@ -52,7 +52,7 @@ def match_shape(
     angles: tuple[float, float] = (-180, 180),
     scales: tuple[float, float] = (0.75, 1.35),
     threshold: float = 0.6,
-    max_matches: int = 100,
+    max_matches: int | None = None,
     jobs: int | None = None,
 ) -> Matches:
     """Find every place where the template's edges appear, light on dark or dark on light.
@@ -89,7 +89,7 @@ def find_circles(
     radii: tuple[float, float],
     *,
     threshold: float = 0.6,
-    max_matches: int = 1000,
+    max_matches: int | None = None,
     jobs: int | None = None,
 ) -> Matches:
     """The Hough transform for circles: each edge votes a radius along its normal, both ways.

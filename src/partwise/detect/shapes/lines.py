@@ -54,11 +54,12 @@ def hough_lines(
     min_votes: int = 50,
     rho_step: float = 1.0,
     theta_step: float = 1.0,
-    max_lines: int = 100,
+    max_lines: int | None = None,
 ) -> Lines:
     """Every non-zero pixel of an edge map votes for each line through its centre.
 
-    Lines are the accumulator's local maxima with at least ``min_votes``.
+    Lines are the accumulator's local maxima with at least ``min_votes``: all of them, or the
+    best ``max_lines``.
 
     References
     ----------
@@ -67,7 +68,7 @@ def hough_lines(
     """
     require(np.ndim(edges) == 2, f"An edge map has shape (height, width), not {np.shape(edges)}.")
     require(
-        rho_step > 0 and 0 < theta_step <= 90 and max_lines >= 1,
+        rho_step > 0 and 0 < theta_step <= 90 and (max_lines is None or max_lines >= 1),
         "Steps and max_lines must be positive, and theta_step at most 90.",
     )
     height, width = np.shape(edges)
@@ -88,7 +89,7 @@ def hough_lines(
     )
     xs, ys, weights, cosines, sines = (own.astype(np.float32) for own in arrays)
     _vote(xs, ys, weights, cosines, sines, half + 1.5, bins)
-    peaks, votes = strongest(bins, max(min_votes, 1) - 0.5, 3 * max_lines)
+    peaks, votes = strongest(bins, max(min_votes, 1) - 0.5)
     rows = peaks[:, 1] - 1.5
     kept = np.flatnonzero((rows > -0.5) & (rows <= count - 0.5))[:max_lines]
     angles = rows[kept] * (np.pi / count)

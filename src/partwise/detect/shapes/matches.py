@@ -61,10 +61,13 @@ class Matches:
         )
 
 
-def check_request(scales: tuple[float, float], threshold: float, max_matches: int) -> None:
+def check_request(scales: tuple[float, float], threshold: float, max_matches: int | None) -> None:
     require(
         np.shape(scales) == (2,) and 0.01 <= scales[0] <= scales[1] <= 1e4,
         f"scales is {scales}, but two factors of at least 0.01 are needed, the smaller first.",
     )
     require(0 <= threshold <= 1, f"The threshold is {threshold}, but scores lie in 0..1.")
-    require(max_matches >= 1, f"max_matches is {max_matches}, but it must be at least 1.")
+    require(
+        max_matches is None or max_matches >= 1,
+        f"max_matches is {max_matches}, but it must be at least 1.",
+    )

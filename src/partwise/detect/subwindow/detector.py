@@ -17,7 +17,7 @@ from partwise.detect.calibration import calibrate, choose_threshold
 from partwise.detect.preparation import prepare
 from partwise.detect.scoring import rule_from_boxes
 from partwise.detect.subwindow.model import Searcher
-from partwise.detect.subwindow.training import CONTEXT, Trainer, learn_codebook
+from partwise.detect.subwindow.training import CONTEXT, CROP_CONTEXT, Trainer, learn_codebook
 from partwise.detect.subwindow.words import BOX_SIDE, CELL, Tile, Vocabulary, plan_tiles
 from partwise.detect.windows import Finder, WindowDetector, Windows
 from partwise.encode.codebook import Codebook
@@ -104,8 +104,7 @@ class SubwindowDetector(WindowDetector):
             vocabulary = Vocabulary(extractor, codebook, self.levels, self.residuals)
             for name in names:
                 rule = rule_from_boxes([own.objects(name) for own in samples], self.rescore)
-                # Around a pasted crop there are only seams to learn.
-                context = 1.0 if name in data.cropped else CONTEXT
+                context = CROP_CONTEXT if name in data.cropped else CONTEXT
                 trainer = Trainer(
                     samples, name, vocabulary, context, self.mirror, self.rescore, self.seed, jobs
                 )

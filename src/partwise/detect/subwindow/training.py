@@ -42,7 +42,8 @@ from partwise.imaging.octaves import Octaves
 from partwise.learn.regression import fit_ridge
 from partwise.search.mining import ExampleCache, Negative, are_negative, plan_rounds
 
-CONTEXT = 1.3
+CONTEXT = 1.3  # a searched box over its object
+CROP_CONTEXT = 1.0  # around a pasted crop there are only seams to learn
 _POSITIVES, _NEGATIVES, _FRESH, _LOOSE = 1200, 4000, 1000, 2000
 _COST, _SECOND_COST, _RIDGE = 0.012, 0.1, 1.0
 _JITTER, _LOOSENESS = 0.04, 0.14
