@@ -86,3 +86,36 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     blocked.touch()  # a file in a folder's place stops even root
     places = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
     assert run_python("import module; print(module.run())", tmp_path, **places) == "5\n"
+
+
+def emptied(path):
+    path.write_bytes(b"")
+
+
+def with_a_hole(path):
+    content = bytearray(path.read_bytes())
+    content[400:900] = bytes(500)
+    path.write_bytes(content)
+
+
+def blocked(path):
+    path.unlink()
+    path.mkdir()
+
+
+@pytest.mark.parametrize(
+    ("damage", "suffix", "later_hits"),
+    [(emptied, "nbi", 1), (with_a_hole, "nbc", 1), (blocked, "nbi", 0)],
+)
+def test_a_damaged_cache_is_mended_or_done_without(tmp_path, damage, suffix, later_hits):
+    source = "from partwise.core.kernel import kernel\n@kernel\ndef run(): return 5"
+    (tmp_path / "module.py").write_text(source)
+
+    def run():
+        code = "import module; print(module.run(), len(module.run.stats.cache_hits))"
+        return run_python(code, tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache"))
+
+    run()
+    (file,) = tmp_path.rglob(f"*.{suffix}")
+    damage(file)
+    assert [run(), run()] == ["5 0\n", f"5 {later_hits}\n"]

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -11,6 +12,7 @@ import numba
 from numba.core import event
 
 from partwise.core.errors import log
+from partwise.core.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,10 +35,10 @@ def kernel(function: Function) -> Function:
     # Numba's cache watches the kernel's own file alone. It names its entries after the
     # function, so a digest in that name extends the watch to everything the kernel calls.
     function.__qualname__ += f"_{_digest_of_callees(function)}"
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # no folder is writable
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # no folder is writable
+        compiled._cache = KernelCache(function)  # what cache=True does, with Numba's class
+    return cast(Function, compiled)
 
 
 def step(function: Function) -> Function:
