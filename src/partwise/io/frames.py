@@ -14,12 +14,17 @@ from partwise.core.dataset import ImageLike, Sample
 from partwise.core.errors import PartwiseError, PictureError, skip_picture
 from partwise.core.files import PathLike, replacing
 from partwise.imaging.decode import is_tiff
+from partwise.imaging.headers import naming, within_limit
 from partwise.imaging.tiff import count_pages, read_pages
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts", ".ogv"}
+    | {".ts", ".m2ts", ".m2t", ".m2v", ".vob", ".3gp", ".3g2", ".flv", ".asf", ".mxf", ".dv"}
+    | {".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg", ".y4m"}
 )
 _TICKS = 90_000  # a second, in a video that we write
+_DECODING_TIMES_ONLY = ("avi", "asf")  # containers that store no presentation times
+_LEAST_LENGTH = 0.9  # of the length that a file states; a shorter one was cut off
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ def read_frames(source: PathLike | Sample) -> Iterator[Frame]:
         if path and is_video(path):
             places = _video_frames(path)
         elif path and is_tiff(path) and count_pages(path) > 1:
-            places = (({"page": number}, own) for number, own in enumerate(read_pages(path)))
+            places = (({"page": number}, page) for number, page in enumerate(read_pages(path)))
         else:
             yield Frame(sample, path)
             return
@@ -76,24 +81,65 @@ def _video_frames(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
     av, number = _pyav(), 0
     try:
         # A file object, and no other protocol, so that a playlist cannot send us elsewhere.
+        options = {"protocol_whitelist": "none"}
         with (
             path.open("rb") as file,
-            av.open(file, options={"protocol_whitelist": "none"}) as video,
+            av.open(file, options=options, metadata_errors="replace") as video,
         ):
-            stream = video.streams.video[0]
-            stream.thread_type, rate = "AUTO", stream.guessed_rate or 25
-            for frame in video.decode(stream):
-                time = float(number / rate if frame.time is None else frame.time)
-                pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                yield {"frame": number, "time": round(time, 4)}, pixels
+            stream = video.streams.best("video") or video.streams.video[0]
+            for time, frame in _timed(_decode_all(video, stream), video, stream):
+                with naming(str(path)):
+                    pixels = _as_shown(frame, stream)
+                yield {"frame": number, "time": round(float(time), 4)}, pixels
                 number += 1
-            if number < 0.9 * stream.frames - 2 or not number:
-                raise PictureError(f"{path}: the video breaks off after {number} frames.")
+        if not number:
+            raise EOFError
     except FileNotFoundError as error:
         raise PictureError(f"{path}: no such video.") from error
     except (av.FFmpegError, OSError, IndexError) as error:
         cause = getattr(error, "strerror", None) or "it holds no video"
         raise PictureError(f"{path}: cannot be read from frame {number} on: {cause}.") from error
+    except EOFError as error:
+        raise PictureError(f"{path}: the video breaks off after {number} frames.") from error
+
+
+def _decode_all(video: Any, stream: Any) -> Iterator[Any]:
+    """A stream's frames, and then EOFError if the file ends long before it says it does."""
+    stream.thread_type, packets, end = "AUTO", 0, 0
+    for packet in video.demux():
+        if packet.pts is not None or packet.dts is not None:
+            ticks = (packet.pts or packet.dts or 0) + (packet.duration or 0)
+            end = max(end, ticks * packet.time_base)
+        if packet.stream.index == stream.index:
+            packets += packet.size > 0
+            yield from packet.decode()
+    # Edit lists and dropped frames leave packets out, so the length in seconds must be short too.
+    counted_short = packets < stream.frames or "matroska" in video.format.name
+    length = (video.duration or 0) / _pyav().time_base
+    if video.format.name == "avi":  # there, the duration is an estimate from the file's size
+        length = stream.frames * stream.time_base
+    if counted_short and end + 2 / (stream.guessed_rate or 25) < _LEAST_LENGTH * length:
+        raise EOFError
+
+
+def _timed(frames: Iterator[Any], video: Any, stream: Any) -> Iterator[tuple[Fraction, Any]]:
+    """Seconds since the first frame. Where a stamp is missing or jumps back, the rate counts."""
+    period = 1 / Fraction(stream.guessed_rate or 25)
+    time, last_stamp = -period, None
+    for frame in frames:
+        stamp = frame.dts if video.format.name in _DECODING_TIMES_ONLY else frame.pts
+        rises = stamp is not None and last_stamp is not None and stamp > last_stamp
+        time += (stamp - last_stamp) * stream.time_base if rises else period
+        last_stamp = stamp
+        yield time, frame
+
+
+def _as_shown(frame: Any, stream: Any) -> Any:
+    """RGB pixels as a player shows them: square, and upright."""
+    width = round(frame.width * (stream.sample_aspect_ratio or 1))
+    width, height = within_limit((width, frame.height))
+    pixels = frame.to_ndarray(format="rgb24", width=width, height=height)
+    return np.rot90(pixels, round(frame.rotation / 90))
 
 
 @contextmanager
