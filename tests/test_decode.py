@@ -1,3 +1,5 @@
+import sys
+
 import imagecodecs
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from PIL import Image, ImageOps
 
 import partwise as pw
 from partwise.imaging import decode
+from partwise.io.folders import list_pictures
 
 
 @pytest.fixture
@@ -157,3 +160,15 @@ def test_a_large_picture_is_taken_over_in_bands_unchanged(rng, monkeypatch, mode
     whole = pw.as_image(picture)
     monkeypatch.setattr("partwise.imaging.headers._BAND_PIXELS", 100)
     np.testing.assert_array_equal(pw.as_image(picture), whole)
+
+
+def test_avif(tmp_path):
+    Image.new("RGB", (20, 12), (200, 90, 30)).save(tmp_path / "a.avif")
+    np.testing.assert_allclose(pw.as_image(tmp_path / "a.avif")[:, 5, 5], [200, 90, 30], atol=4)
+
+
+def test_heic_without_its_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pi_heif", None)
+    (tmp_path / "a.HEIC").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
+    with pytest.raises(pw.PartwiseError, match=r"a\.HEIC.*partwise\[heic\]"):
+        pw.as_image(*list_pictures(tmp_path))

@@ -54,7 +54,7 @@ def test_video_in_and_annotated_video_out(run):
         row["count"] for row in csv.DictReader(Path("counts.csv").read_text().splitlines())
     ] == ["1"] * 4
     drawn = list(pw.read_frames("out/clip.mp4"))
-    assert [own.place["time"] for own in drawn] == [0, 0.1, 0.2, 0.3]
+    assert [frame.place["time"] for frame in drawn] == [0, 0.1, 0.2, 0.3]
     assert np.abs(drawn[0].sample.image.astype(int) - MOVING[0].image).max() > 100
     Path("cut.mp4").write_bytes(Path("clip.mp4").read_bytes()[:900])
     status, out, err = run("detect flag.pw cut.mp4 photos/0.png")
@@ -63,7 +63,7 @@ def test_video_in_and_annotated_video_out(run):
 
 @pytest.mark.parametrize("appended", [False, True])
 def test_a_stack_is_read_page_by_page(run, appended):
-    pages = np.array([own.image.mean(axis=2) * 16 for own in MOVING], np.uint16)
+    pages = np.array([sample.image.mean(axis=2) * 16 for sample in MOVING], np.uint16)
     for part in pages if appended else [pages]:
         tifffile.imwrite("stack.tif", part, photometric="minisblack", append=appended)
     assert run("detect flag.pw stack.tif -o labels --format yolo")[0] == 0
@@ -242,12 +242,12 @@ def test_mining_on_a_cluster_gives_the_same_model(cluster, run, tmp_path, method
 
 
 def test_encoding_and_classifying_on_a_cluster_give_the_same(cluster, training_set):
-    images, labels = [own.image for own in training_set[:6]], [0, 1] * 3
+    images, labels = [sample.image for sample in training_set[:6]], [0, 1] * 3
     here, there = (
         pw.ImageClassifier.named("bow")
         .set_params(encoder__words=20)
-        .fit(images, labels, client=own)
-        for own in (None, cluster[0])
+        .fit(images, labels, client=client)
+        for client in (None, cluster[0])
     )
     np.testing.assert_array_equal(
         there.encoder_.transform(images, client=cluster[0]), here.encoder_.transform(images)

@@ -9,6 +9,7 @@ from partwise.core.arrays import Doubles, Floats
 from partwise.core.kernel import kernel
 from partwise.core.lanes import WIDE, lane_bits, load_wide, lowest_bit, peek, poke, sqrt, store
 from partwise.imaging.filters import blur
+from partwise.imaging.scaling import without_spikes
 
 # Of the gradient across an edge, as a share of the picture's range of brightness a pixel.
 _CONTRAST = 0.02
@@ -77,7 +78,8 @@ def find_edges(grey: Floats, sigma: float = 1.0, contrast: float = _CONTRAST) ->
     INRIA report 2724, 1995.
     """
     index, rows = np.full(grey.shape, -1, np.int32), np.empty((grey.size, 4), np.float32)
-    span = float(np.ptp(grey))
+    darkest, brightest = without_spikes(grey[None], float(grey.min()), float(grey.max()))
+    span = brightest - darkest
     if min(grey.shape) < 7 or span < 1e-3:
         return Edges(rows[:0], index)
     count = _thin(

@@ -2,14 +2,14 @@
 
 import math
 import os
-from contextlib import closing
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from partwise.core.arrays import Floats, aligned_empty
 from partwise.core.boxes import Size
@@ -24,56 +24,62 @@ from partwise.imaging.headers import (
     naming,
     within_limit,
 )
+from partwise.imaging.scaling import Scale, choose_scale, white_level
 
 PICTURE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".avif"}
-    | {".pgm", ".ppm", ".pbm", ".pnm", ".jp2"}
+    | {".pgm", ".ppm", ".pbm", ".pnm", ".jp2", ".heic", ".heif", ".hif"}
 )
 
-_WHITE_LEVELS = (1, 255, 1023, 4095, 65535)
-_PNG_MAGIC = b"\x89PNG"
+_HEADER_BYTES = 4096
+_DEEP_PNG = re.compile(rb"\x89PNG.{20}\x10", re.DOTALL)  # 16 bits a sample
+_COLOUR_NETPBM = re.compile(rb"P6(?:(?:\s|#[^\n]*\n)+(\d+)){3}\s")  # ends with the white level
+_HEIF = re.compile(rb".{4}ftyp(hei[cxms]|hev[cx]|m[is]f1)", re.DOTALL)
+_EIGHT_BITS = Scale(0, 255)
 
 
 def as_image(image: ImageLike, *, least_side: int | None = None) -> Floats:
     """Return float32 planes (1, 3 or more, height, width), upright and with white at 255.
 
-    8-bit values stay as they are. For any other type, white is the first of 1, 255, 1023, 4095
-    and 65535 that holds the brightest value. If there is none, or the picture would be darker
-    than a sixteenth of it, white is the brightest value. Negative values are first shifted to 0.
-    Transparent pixels are laid over white. With ``least_side``, a JPEG file may be decoded at
-    a half, a quarter or an eighth of its size, as long as both sides keep that many pixels.
+    8-bit values stay as they are. In any other type, NaN, no-data values and hot or dead pixels
+    are set aside and clipped. White is then the first of 1, 255, 1023, 4095 and 65535 that holds
+    the rest. A picture that fills less than a quarter of that range is stretched, unless it is
+    a copy of an 8-bit one. Transparent pixels are laid over white.
+
+    Parameters
+    ----------
+    image : path, PIL image or array of shape (height, width) or (height, width, channels)
+        The picture.
+    least_side : int, optional
+        Lets a JPEG file be decoded at a half, a quarter or an eighth of its size, as long as
+        both sides keep this many pixels.
     """
     return open_planes(image, least_side).whole()
 
 
 @dataclass(frozen=True)
 class Planes:
-    """Stored values (channels, height, width), which become ``(values - low) / step`` when read."""
+    """Stored values (channels, height, width), which are scaled to 0..255 when read."""
 
     values: NDArray[Any]
-    low: float = 0.0
-    step: float = 1.0
-
-    @classmethod
-    def scaled_to_white(cls, values: NDArray[Any]) -> "Planes":
-        if values.dtype == np.uint8:
-            return cls(values)
-        low, high = min(float(values.min()), 0), float(values.max())
-        if not high - low < 1e38:
-            raise ValueError("it holds NaN or infinite values; replace them with numbers")
-        brightest = high - low
-        white = next((own for own in _WHITE_LEVELS if own / 16 <= brightest <= own), brightest)
-        return cls(values, low, white / 255 or 1)
+    scale: Scale = _EIGHT_BITS
 
     def part(self, x0: int, y0: int, x1: int, y1: int) -> "Planes":
         return replace(self, values=self.values[:, y0:y1, x0:x1])
 
     def whole(self) -> Floats:
         out = aligned_empty(*self.values.shape)
-        out[:] = self.values
-        if self.low or self.step != 1:
-            out -= self.low
-            out /= self.step
+        if self.scale == _EIGHT_BITS:
+            out[:] = self.values
+            return out
+        black, white, clips = self.scale
+        precision = np.result_type(self.values, np.float32)  # an offset may need all the digits
+        with np.errstate(over="ignore"):  # a no-data value may be the type's lowest
+            np.subtract(self.values, black, out=out, dtype=precision)
+            out /= (white - black) / 255
+        if clips:
+            np.fmax(out, 0, out=out)  # NaN too
+            np.minimum(out, 255, out=out)
         return out
 
 
@@ -84,15 +90,21 @@ def open_planes(image: ImageLike, least_side: int | None = None) -> Planes:
         _shape_of(pixels)
         values = np.asarray(np.atleast_3d(pixels)).transpose(2, 0, 1)
         if len(values) not in (2, 4) or isinstance(pixels, Channels):
-            spare = np.zeros_like(values[:1]) if len(values) == 2 else None
-            return Planes.scaled_to_white(values if spare is None else np.vstack([values, spare]))
-        colours, opacity = Planes.scaled_to_white(values[:-1]), values[-1:]
+            scale = choose_scale(values)
+            if len(values) == 2:
+                values = np.vstack([values, np.full_like(values[:1], scale.black)])
+            return Planes(values, scale)
+        colours, opacity = Planes(values[:-1], choose_scale(values[:-1])), values[-1:]
         # An alpha channel of zeros alone is padding, not an invisible picture.
         if not 0 < opacity.max() != opacity.min():
             return colours
         out = colours.whole()
-        out += (1 - Planes.scaled_to_white(opacity).whole() / 255) * (255 - out)
+        out += (1 - _scaled_opacity(opacity) / 255) * (255 - out)
         return Planes(out)
+
+
+def _scaled_opacity(opacity: NDArray[Any]) -> Floats:
+    return Planes(opacity, Scale(0, white_level(float(opacity.max())))).whole()
 
 
 def as_pixels(planes: Floats) -> NDArray[np.uint8]:
@@ -110,7 +122,7 @@ def read_opacity(path: str | os.PathLike[str]) -> Floats | None:
     with naming(os.fspath(path)):
         pixels = np.atleast_3d(_decode(path))
     varies = pixels.shape[2] in (2, 4) and pixels[..., -1].min() != pixels[..., -1].max()
-    return Planes.scaled_to_white(pixels[..., -1]).whole() if varies else None
+    return _scaled_opacity(pixels[..., -1]) if varies else None
 
 
 def read_header(image: ImageLike) -> Header:
@@ -122,9 +134,9 @@ def read_header(image: ImageLike) -> Header:
             return Header(_shape_of(np.asarray(image)))
     with naming(os.fspath(image)):
         if _first_bytes(image).startswith(tiff.MAGIC):
-            with tiff.open_stack(image) as stack:
-                return stack.header
-        with Image.open(image) as opened:
+            with tiff.open_pictures(image) as pictures:
+                return pictures[0].header
+        with _open_with_pillow(image) as opened:
             return _header_of(opened)
 
 
@@ -145,7 +157,21 @@ def _shape_of(pixels: NDArray[Any]) -> Size:
 
 def _first_bytes(path: str | os.PathLike[str]) -> bytes:
     with Path(path).open("rb") as file:
-        return file.read(26)
+        return file.read(_HEADER_BYTES)
+
+
+def _open_with_pillow(path: str | os.PathLike[str]) -> Image.Image:
+    try:
+        return Image.open(path)
+    except UnidentifiedImageError:
+        if not _HEIF.match(_first_bytes(path)):
+            raise
+    try:
+        import pi_heif
+    except ImportError as error:
+        raise ValueError("HEIC needs pi-heif: pip install 'partwise[heic]'") from error
+    pi_heif.register_heif_opener()
+    return Image.open(path)
 
 
 def _header_of(image: Image.Image) -> Header:
@@ -162,20 +188,18 @@ def _decode(image: ImageLike, least_side: int | None = None) -> NDArray[Any]:
         return image if isinstance(image, Channels) else np.asarray(image)
     start = _first_bytes(image)
     if start.startswith(tiff.MAGIC):
-        with closing(tiff.read_pages(image)) as pages:
-            return next(pages)
-    with Image.open(image) as opened:
+        with tiff.open_pictures(image) as pictures:
+            return pictures[0].read()
+    with _open_with_pillow(image) as opened:
         header = _header_of(opened)
         if least_side:
             opened.draft(None, (least_side, least_side))
         # Of 16-bit colour, Pillow keeps the top 8 bits alone.
-        if start.startswith(_PNG_MAGIC) and start[24] == 16:
+        if _DEEP_PNG.match(start):
             from imagecodecs import png_decode
 
             return header.upright(png_decode(Path(image).read_bytes()))
-        if start.startswith(b"P6") and opened.tile[0][0] == "ppm" and opened.tile[0][3][-1] > 255:  # type: ignore[index, operator]
+        if (netpbm := _COLOUR_NETPBM.match(start)) and int(netpbm[1]) > 255:
             shape = opened.height, opened.width, 3
-            return np.fromfile(image, ">u2", math.prod(shape), offset=opened.tile[0][2]).reshape(
-                shape
-            )
+            return np.fromfile(image, ">u2", math.prod(shape), offset=netpbm.end()).reshape(shape)
         return header.upright(from_pillow(opened))

@@ -25,7 +25,7 @@ def as_grey(image: Floats) -> Floats:
 def as_colour(image: Floats) -> Floats:
     """Three planes: a grey one repeated, or the means of three groups of many."""
     if len(image) > 3:
-        return np.array([own.mean(axis=0) for own in np.array_split(image, 3)])
+        return np.array([group.mean(axis=0) for group in np.array_split(image, 3)])
     return image if len(image) == 3 else np.repeat(image, 3, axis=0)
 
 

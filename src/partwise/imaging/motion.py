@@ -32,7 +32,7 @@ def masks_from_motion(frames: Sequence[ImageLike], label: str = "object") -> Dat
         with contextlib.suppress(PictureError):  # it is named below
             chosen.append(as_image(frames[index]).astype(np.float16))
     require(
-        len({own.shape for own in chosen}) == 1,
+        len({image.shape for image in chosen}) == 1,
         "The frames must be readable and of one size and kind, as from one fixed camera.",
     )
     median, samples = np.median(chosen, axis=0).astype(np.float32), []

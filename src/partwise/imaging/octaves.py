@@ -88,12 +88,12 @@ class Octaves:
         """The stored pixels in and near a box, as floats, and their left and top."""
         assert self._stored
         left, top = (
-            min(max(math.floor(own) - TAPS, 0), side - 1)
-            for own, side in zip(box, (self.width, self.height), strict=False)
+            min(max(math.floor(start) - TAPS, 0), side - 1)
+            for start, side in zip(box, (self.width, self.height), strict=False)
         )
         right, bottom = (
-            max(math.ceil(own) + TAPS, low + 1)
-            for own, low in zip(box[2:], (left, top), strict=True)
+            max(math.ceil(end) + TAPS, low + 1)
+            for end, low in zip(box[2:], (left, top), strict=True)
         )
         return self._stored.part(left, top, right, bottom).whole(), left, top
 
@@ -153,8 +153,8 @@ class Octaves:
         halvings = np.floor(np.log2(np.sqrt(np.abs(areas)) / 0.8)).clip(0).astype(int)
         out = np.empty((self.channels, len(matrices), height, width), np.float32)
         for times in set(halvings.tolist()):
-            own = halvings == times
-            out[:, own] = self._sample(times, matrices[own] / 2**times, height, width)
+            chosen = halvings == times
+            out[:, chosen] = self._sample(times, matrices[chosen] / 2**times, height, width)
         return out.reshape(self.channels, -1, width)
 
     def turned_back(self, angle: float) -> tuple["Octaves", Doubles]:

@@ -50,7 +50,7 @@ def reachable(image: ImageLike, client: object) -> ImageLike:
 
 def reachable_samples(samples: Dataset) -> Dataset:
     return (
-        Dataset(replace(own, image=reachable(own.image, True)) for own in samples)
+        Dataset(replace(sample, image=reachable(sample.image, True)) for sample in samples)
         if cluster.get()
         else samples
     )
@@ -78,6 +78,7 @@ def mostly_in_colour(samples: Sequence[Sample]) -> bool:
     verdicts = []
     for sample in samples[:: len(samples) // 8 + 1]:
         with contextlib.suppress(PictureError):  # whatever uses the picture reports it
-            planes = open_planes(sample.image).values[:, ::4, ::4].astype(float)
+            stored = open_planes(sample.image)
+            planes = replace(stored, values=stored.values[:, ::4, ::4]).whole()
             verdicts.append((planes.max(axis=0) - planes.min(axis=0)).max() > 0.02 * planes.max())
     return sum(verdicts) >= 0.75 * len(verdicts)

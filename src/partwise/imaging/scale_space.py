@@ -73,10 +73,10 @@ class ScaleSpace:
         out = np.empty((len(keypoints), side, side), np.float32)
         planes = octaves * (INTERVALS + 3) + levels
         for plane in np.unique(planes).tolist():
-            own, (octave, level) = planes == plane, divmod(plane, INTERVALS + 3)
-            out[own] = sample_patches(self.octaves[octave][level][None], matrices[own], side, side)[
-                0
-            ]
+            chosen = planes == plane
+            octave, level = divmod(plane, INTERVALS + 3)
+            blurred = self.octaves[octave][level][None]
+            out[chosen] = sample_patches(blurred, matrices[chosen], side, side)[0]
         return out
 
 

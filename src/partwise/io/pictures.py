@@ -37,7 +37,7 @@ class PictureFinder:
         """In ``images``, or else where pictures usually lie when labels lie in ``folder``."""
         above = folder.absolute().parent
         inner = [
-            [own for own in sorted(place.glob("*/")) if own.name.lower() in PICTURE_FOLDERS]
+            [path for path in sorted(place.glob("*/")) if path.name.lower() in PICTURE_FOLDERS]
             for place in (folder, above)
         ]
         return cls([images] if images else [folder, *inner[0], *inner[1], above])
