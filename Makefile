@@ -3,7 +3,7 @@ VENV ?= .venv
 DATA ?= data
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint install-check accuracy speed classification faces weak scale
+.PHONY: demo test lint install-check lowest-check accuracy speed classification faces weak scale
 
 demo: $(VENV)/.base
 	$(BIN)/partwise demo
@@ -27,6 +27,15 @@ install-check: $(VENV)/.dev
 	venv/bin/partwise demo; \
 	venv/bin/pip install -q --force-reinstall --no-deps "git+file://$(CURDIR)"; \
 	venv/bin/partwise detect partwise-demo/face.pw partwise-demo/portraits.jpg | grep -q '"face"'
+
+# Run the demo, a video and the readers' tests on the lowest versions that pyproject.toml allows.
+lowest-check:
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	grep -oE '"[a-z0-9-]+>=[0-9.]+"' pyproject.toml | tr -d '"' | sed 's/>=/==/' > "$$scratch/lowest.txt"; \
+	$(PYTHON) -m venv "$$scratch/venv"; cd "$$scratch"; \
+	venv/bin/pip install -q --no-compile -c lowest.txt "$(CURDIR)[video,heic]" pytest hypothesis; \
+	venv/bin/partwise demo; \
+	venv/bin/pytest -q $(addprefix "$(CURDIR)"/tests/,test_decode.py test_tiff.py test_video.py)
 
 accuracy speed classification faces weak scale: $(VENV)/.rivals
 	$(BIN)/python benchmarks/$@.py $(DATA)
