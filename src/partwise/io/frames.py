@@ -60,6 +60,11 @@ def read_frames(source: PathLike | Sample) -> Iterator[Frame]:
     """A video's frames, a TIFF stack's pages, or the one picture of any other file.
 
     If a file breaks off, it is named in a warning after the frames that could be read.
+
+    Parameters
+    ----------
+    source : path or Sample
+        The file. A sample that is one picture keeps its labels.
     """
     sample = source if isinstance(source, Sample) else Sample(source)
     path = sample.path
