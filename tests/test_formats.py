@@ -252,6 +252,7 @@ def test_a_damaged_file_is_read_or_refused_without_a_traceback(
         [pw.Sample(write(folder, {"a.png": None}) / "a.png", [BOX], "cat")], target, format
     )
     files = sorted(own for own in (folder / "out").rglob("*.*") if own.suffix != ".png")
+    files = [path for path in files if path.stat().st_size]
     content = (path := files[place % len(files)]).read_text()
     path.write_text(
         content[: place % len(content)] + text + content[place % len(content) + 1 + place % 3 :]

@@ -41,7 +41,10 @@ def check(
         [
             name,
             str(count),
-            *(f"{own[2]:.4g} ({own[1]:.4g} to {own[3]:.4g})" for own in found.sizes[name].values()),
+            *(
+                f"{median:.4g} ({low:.4g} to {high:.4g})"
+                for _, low, median, high, _ in found.sizes[name].values()
+            ),
         ]
         for name, count in found.labels.items()
     ]

@@ -80,6 +80,14 @@ def bounds(points: Doubles) -> Doubles:
     return np.concatenate([points.min(axis=1), points.max(axis=1)], axis=-1)
 
 
+def enclosing_box(box: ArrayLike, degrees: float) -> list[float]:
+    """The upright box around one that is turned about its centre, in either direction."""
+    boxes = np.array([box], np.float64)
+    if degrees:
+        boxes = bounds(turned_corners(boxes, np.array([degrees])))
+    return boxes[0].tolist()
+
+
 def intersections(left: Doubles, right: Doubles) -> Doubles:
     """The area that each pair shares, in shape (len(left), len(right))."""
     across = np.minimum.outer(left[:, 2], right[:, 2]) - np.maximum.outer(left[:, 0], right[:, 0])

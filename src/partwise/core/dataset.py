@@ -81,7 +81,7 @@ class Sample:
             columns[title] = np.broadcast_to(column, len(boxes)).copy()
         if outlines is not None:
             outlines = [
-                own if callable(own) else partial(np.asarray, own, bool) for own in outlines
+                mask if callable(mask) else partial(np.asarray, mask, bool) for mask in outlines
             ]
             require(
                 len(outlines) == len(boxes),

@@ -5,15 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from partwise.core.boxes import enclosing_box
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import PartwiseError, require, warn
-from partwise.io.marks import Mark, as_sample, polygons_of
-from partwise.io.pictures import (
-    PictureFinder,
-    as_flag,
-    as_number,
-    as_pose,
-)
+from partwise.io.folders import find_path
+from partwise.io.marks import IGNORE_FLAGS, Mark, as_sample, polygons_of, upright_size
+from partwise.io.pictures import PictureFinder, as_flag, as_number, as_pose
 from partwise.io.text import read_each
 
 
@@ -22,6 +19,7 @@ def read_coco(path: Path, document: dict[str, Any], images: Path | None) -> Data
     pictures = _by_id(path, document, "images")
     names = {key: str(category.get("name") or key).strip() for key, category in categories.items()}
     marks: dict[str, list[Mark]] = {key: [] for key in pictures}
+    from_label_studio = "Label Studio" in str(document.get("info"))
 
     def read_object(entry: tuple[int, dict[str, Any]]) -> None:
         where, row = f"{path}: annotation {entry[0]}", entry[1]
@@ -42,7 +40,9 @@ def read_coco(path: Path, document: dict[str, Any], images: Path | None) -> Data
         size = [
             as_number(picture.get(side) or 0, f"{where}: {side}") for side in ("width", "height")
         ]
-        return as_sample(finder.find(name), marks[key], size, name=name, image_id=picture["id"])
+        found = finder.find(name)
+        recorded = upright_size(found, size) if from_label_studio else size
+        return as_sample(found, marks[key], recorded, name=name, image_id=picture["id"])
 
     list(read_each(read_object, enumerate(_rows(path, document, "annotations"), 1)))
     finder = PictureFinder([images] if images else _usual_folders(path))
@@ -65,25 +65,30 @@ def read_results(path: Path, rows: list[Any], images: Path | None) -> Dataset:
             f"{where} belongs to a video or a stack. Detect with --format voc, which saves each "
             "frame.",
         )
-        for own in _rows(path, row, "detections") if "detections" in row else [row]:
-            require(own.get("label"), f"{where} has no label.")
-            marks.setdefault(row["file_name"], []).append(_mark(where, own, str(own["label"]), {}))
-        marks.setdefault(row["file_name"], [])
+        found = marks.setdefault(row["file_name"], [])
+        for detection in _rows(path, row, "detections") if "detections" in row else [row]:
+            require(detection.get("label"), f"{where} has no label.")
+            found.append(_mark(where, detection, str(detection["label"]), {}))
     finder = PictureFinder([images] if images else [Path(), *_usual_folders(path)])
-    return Dataset(as_sample(finder.find(name), own, name=name) for name, own in marks.items())
+    return Dataset(as_sample(finder.find(name), marks[name], name=name) for name in marks)
 
 
 def _mark(where: str, row: dict[str, Any], label: str, category: dict[str, Any]) -> Mark:
-    ignore = any(as_flag(row.get(key)) for key in ("iscrowd", "ignore", "difficult"))
-    points = _points(where, row, category)
-    return Mark(where, label, _box(where, row), ignore, _pose(row), row.get("segmentation"), points)
+    attributes = row["attributes"] if isinstance(row.get("attributes"), dict) else {}
+    ignore = any(as_flag(notes.get(key)) for notes in (row, attributes) for key in IGNORE_FLAGS)
+    pose = as_pose(row.get("pose", attributes.get("pose")))
+    box, outline = _box(where, row), row.get("segmentation")
+    if not outline:  # CVAT gives a turned box as it was before the turn
+        box = enclosing_box(box, as_number(attributes.get("rotation") or 0, f"{where}: rotation"))
+    return Mark(where, label, box, ignore, pose, outline, _points(where, row, category))
 
 
 def _usual_folders(path: Path) -> list[Path]:
     """Beside the file, or as COCO itself has it: annotations/instances_val.json and val/."""
     here, above, split = path.parent, path.absolute().parent.parent, path.stem.split("_")[-1]
-    inner = [Path(split), Path("images", split), Path("images"), Path("data")]
-    return [here, *(here / name for name in inner), *(above / name for name in inner), above]
+    inner = [(split,), ("images", split), ("images",), ("data",)]
+    places = (find_path(base, parts) for base in (here, above) for parts in inner)
+    return [here, *filter(None, places), above]
 
 
 def _rows(path: Path, document: dict[str, Any], section: str) -> list[dict[str, Any]]:
@@ -117,7 +122,7 @@ def _points(where: str, row: dict[str, Any], category: dict[str, Any]) -> dict[s
         isinstance(flat, list) and len(flat) % 3 == 0,
         f"{where}: keypoints must be a list of x, y, visibility, x, y, visibility, ...",
     )
-    values = np.array([as_number(own, f"{where}: a value of keypoints") for own in flat])
+    values = np.array([as_number(value, f"{where}: a value of keypoints") for value in flat])
     triples = values.reshape(-1, 3)
     triples[triples[:, 2] <= 0] = np.nan
     names = names if isinstance(names, list) and names and flat else range(len(triples))
@@ -127,13 +132,6 @@ def _points(where: str, row: dict[str, Any], category: dict[str, Any]) -> dict[s
         f"{len(set(map(str, names)))}.",
     )
     return dict(zip(map(str, names), triples[:, :2].tolist(), strict=False))
-
-
-def _pose(row: dict[str, Any]) -> str:
-    attributes = row.get("attributes")
-    return as_pose(
-        row.get("pose", attributes.get("pose") if isinstance(attributes, dict) else None)
-    )
 
 
 def _box(where: str, row: dict[str, Any]) -> list[float]:

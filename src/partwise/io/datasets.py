@@ -8,19 +8,31 @@ from pathlib import Path
 from partwise.core.dataset import Dataset
 from partwise.core.errors import PartwiseError, require, warn
 from partwise.core.files import PathLike
+from partwise.imaging.decode import PICTURE_SUFFIXES
 from partwise.io import cvat, yolo
 from partwise.io.coco import read_coco, read_results
-from partwise.io.folders import class_name, list_files, read_backgrounds, read_crops
+from partwise.io.folders import (
+    SPLITS,
+    class_name,
+    files_in,
+    list_files,
+    read_backgrounds,
+    read_crops,
+    require_folder,
+    split_name,
+    subfolders,
+)
 from partwise.io.imglab import read_imglab
 from partwise.io.labelme import is_labelme, read_labelme
 from partwise.io.masks import are_masks, attach_masks, pair_with_masks, read_masked
-from partwise.io.tables import open_table, read_table
-from partwise.io.text import numbered_lines, parse_json, parse_xml
+from partwise.io.tables import open_table, read_table, why_no_table
+from partwise.io.text import files_of, format_of, glimpse, numbered_lines, parse_json, parse_xml
 from partwise.io.voc import find_annotations, find_splits, read_voc, read_voc_split
 
-_TABLES, _SETTINGS = (".csv", ".tsv"), (".yaml", ".yml", ".data")
+_TABLES = (".csv", ".tsv")
+_SETTINGS = yolo.SETTINGS_SUFFIXES
 ANNOTATION_SUFFIXES = frozenset({".json", ".jsonl", ".xml", ".txt", *_TABLES, *_SETTINGS})
-_HELD_OUT = ("test", "val", "valid")
+_SIDECARS = frozenset({".txt", ".json", ".xml", ".mat", ".npy", ".h5", *_TABLES})
 Reader = Callable[[Path | None], Dataset]  # given the folder of the pictures, if it was named
 
 
@@ -53,22 +65,24 @@ def read_dataset(
     folder, backgrounds = (Path(name) if name else None for name in (images, negatives))
     try:
         require(source.exists(), f"{source}: no such file or folder.")
-        require(not folder or folder.is_dir(), f"{folder}: no such folder.")
+        if folder:
+            require_folder(folder)
         if split:
             splits = list_splits(source, backgrounds)
+            name = split if split in splits else split_name(split)
             require(
-                split in splits,
+                name in splits,
                 f"{source}: there is no split {split!r}. "
                 + (f"It has: {', '.join(splits)}." if splits else "It has no splits."),
             )
-            dataset = splits[split](folder)
+            dataset = splits[name](folder)
         else:
             dataset = _read(source, backgrounds, folder)
     except OSError as error:
         raise PartwiseError(
             f"{error.filename or source}: cannot be read: {error.strerror}."
         ) from error
-    require(dataset, f"{source}: it names no pictures.")
+    require(dataset, f"{source}: {f'the split {split!r}' if split else 'it'} names no pictures.")
     require(
         any(not sample.path or sample.path.is_file() for sample in dataset),
         f"{source}: none of its pictures was found; the first would be {dataset[0].path}. "
@@ -83,7 +97,7 @@ def read_dataset(
 
 def _with_backgrounds(dataset: Dataset, folder: Path) -> Dataset:
     backgrounds = read_backgrounds(folder)
-    empty = {own.path.resolve() for own in backgrounds if own.path}
+    empty = {sample.path.resolve() for sample in backgrounds if sample.path}
     for sample in dataset:
         require(
             not (len(sample.boxes) and sample.path and sample.path.resolve() in empty),
@@ -94,7 +108,7 @@ def _with_backgrounds(dataset: Dataset, folder: Path) -> Dataset:
 
 def _note_spellings(dataset: Dataset) -> None:
     usual: dict[str, str] = {}
-    for name in sorted({name for own in dataset for name in own.labels.tolist()}):
+    for name in sorted({name for sample in dataset for name in sample.labels.tolist()}):
         letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
         if (first := usual.setdefault(letters or name, name)) != name:
             warn(f"The classes {first!r} and {name!r} differ only in spelling. Both are kept.")
@@ -102,86 +116,117 @@ def _note_spellings(dataset: Dataset) -> None:
 
 def list_splits(source: Path, negatives: Path | None = None) -> dict[str, Reader]:
     """The parts of a data set by name: its lists, its files, its folders, or a column's values."""
+    splits = _splits_as_spelled(source, negatives)
+    usual = [split_name(name) for name in splits]
+    return {
+        name if usual.count(name) == 1 else spelled: splits[spelled]
+        for name, spelled in zip(usual, splits, strict=True)
+    }
+
+
+def _splits_as_spelled(source: Path, negatives: Path | None) -> dict[str, Reader]:
     suffix = source.suffix.lower()
-    if source.is_file():
-        if suffix in _SETTINGS:
-            return yolo.splits_of(source)
-        if suffix in _TABLES and (table := open_table(source)):
-            return {own: partial(read_table, table, split=own) for own in table.splits()}
-        if suffix == ".xml" and (root := parse_xml(source)).tag == "annotations":
-            return {
-                own: partial(cvat.read_cvat, source, root, subset=own)
-                for own in cvat.subsets_of(root)
-            }
-    if not source.is_dir():
-        return {}
-    if (settings := yolo.find_settings(source)) and (splits := yolo.splits_of(settings)):
-        return splits
-    return {name: partial(_read, own, negatives) for name, own in _parts_of(source).items()}
+    if source.is_dir():
+        if (settings := yolo.find_settings(source)) and (splits := yolo.splits_of(settings)):
+            return splits
+        parts = _parts_of(source)
+        if len(parts) == 1 and (inner := list_splits(_only_part(source, parts), negatives)):
+            return inner
+        return {name: partial(_read, path, negatives) for name, path in parts.items()}
+    if suffix in _SETTINGS:
+        return yolo.splits_of(source)
+    if suffix in _TABLES and (table := open_table(source)):
+        return {name: partial(read_table, table, split=name) for name in table.splits()}
+    if suffix == ".xml" and format_of(source) == "cvat":
+        root = parse_xml(source)
+        names = cvat.subsets_of(root)
+        return {name: partial(cvat.read_cvat, source, root, subset=name) for name in names}
+    return {}
 
 
 def _parts_of(folder: Path) -> dict[str, Path]:
     if lists := find_splits(folder):
         return lists
-    for base in (folder, folder / "labels"):
-        if (base / "train").is_dir() and any((base / name).is_dir() for name in _HELD_OUT):
-            return {name: base / name for name in ("train", *_HELD_OUT) if (base / name).is_dir()}
     files = _whole_sets(folder)
-    stems = [own.stem for own in files]
-    return {own.stem if stems.count(own.stem) == 1 else own.name: own for own in files}
+    # With a file for each split, train/ and test/ only hold the pictures.
+    for base in (folder, *subfolders(folder, "labels")) if len(files) < 2 else ():
+        folders = {path.name: path for path in subfolders(base)}
+        names = set(map(split_name, folders))
+        if "train" in names and names & {"val", "test"}:
+            return folders
+    stems = [path.stem for path in files]
+    return {path.stem if stems.count(path.stem) == 1 else path.name: path for path in files}
 
 
 def _whole_sets(folder: Path) -> list[Path]:
     """Files that each label many pictures. Beside Pascal VOC, they count as its by-products."""
+    places = [folder, *subfolders(folder, "annotations")]
+    sets = []
+    for path in (path for place in places for path in files_in(place, ".xml", ".json")):
+        format = format_of(path)
+        if format == "voc":
+            return []
+        is_unreadable_split = format is None and split_name(path.stem) in SPLITS
+        if format in ("coco", "cvat", "imglab") or is_unreadable_split:
+            sets.append(path)
+    tables = (path for place in places for path in files_in(place, *_TABLES))
+    return sets or list(filter(_is_table, tables))
 
-    def listed(*suffixes: str) -> list[Path]:
-        files = sorted([*folder.glob("*"), *folder.glob("annotations/*")])
-        return [
-            own for own in files if own.suffix.lower() in suffixes and not own.name.startswith(".")
-        ]
 
-    xml, json = listed(".xml"), listed(".json")
-    if xml and parse_xml(xml[0]).tag == "annotation":
-        return []
-    # A large file is not LabelMe's, and is not worth parsing twice.
-    if json and json[0].stat().st_size < 50_000_000 and is_labelme(parse_json(json[0])):
-        json = []
-    return sorted([*xml, *json]) or [own for own in listed(*_TABLES) if open_table(own)]
+def _is_table(path: Path) -> bool:
+    """A faulty file counts if it names pictures, so that its fault is reported."""
+    try:
+        return open_table(path) is not None
+    except PartwiseError:
+        return _names_pictures(path)
+
+
+def _names_pictures(path: Path) -> bool:
+    content = glimpse(path).lower()
+    return any(suffix.encode() in content for suffix in PICTURE_SUFFIXES)
 
 
 def _read(source: Path, negatives: Path | None, images: Path | None) -> Dataset:
     if not source.is_dir():
         return _read_file(source, images)
     if settings := yolo.find_settings(source):
-        return _read_file(settings, images)
+        return yolo.read_settings(settings, images)
     if not _whole_sets(source) and (files := find_annotations(source)):
         return read_voc(files, images)
-    parts = _parts_of(source)
-    require(
-        len(parts) <= 1,
-        f"{source}: it holds several sets ({', '.join(list(parts)[:4])}). Name the one to read, "
-        "by its path or with --split.",
-    )
-    if parts:
-        return _read(parts.popitem()[1], negatives, images)
-    files = list_files(source, frozenset({".json"}))
-    if files and is_labelme(parse_json(files[0])):
+    if parts := _parts_of(source):
+        return _read(_only_part(source, parts), negatives, images)
+    if files := files_of("labelme", list_files(source, frozenset({".json"}))):
         return read_labelme(files, images)
-    if yolo.holds_yolo(yolo.label_files(source)):
+    if yolo.holds_yolo(source):
         return yolo.read_yolo(source, images)
     pairs = pair_with_masks(source, besides=negatives)
     if are_masks(pairs):
         return read_masked(pairs, class_name(source))
-    # Scenes with labels in a format that is not read must not pass for crops.
-    crops = read_crops(source, besides=negatives)
-    stems = {Path(sample.name).stem for sample in crops}
-    beside = [own for own in list_files(source, frozenset({".txt", ".json"})) if own.stem in stems]
-    for unread in [*source.glob("*.csv"), *beside][:1]:
-        raise PartwiseError(
-            f"{unread}: if this holds labels, their format is not known. "
-            "If the pictures beside it are tight crops, move it away."
-        )
-    return crops
+    if files := [path for path in files_in(source, ".json") if format_of(path) == "results"]:
+        return _read_json(_only_part(source, {path.name: path for path in files}), images)
+    _refuse_unread_labels(source)
+    return read_crops(source, besides=negatives)
+
+
+def _only_part(source: Path, parts: dict[str, Path]) -> Path:
+    require(
+        len(parts) == 1,
+        f"{source}: it holds several sets ({', '.join(list(parts)[:4])}). Name the one to read, "
+        "by its path or with --split.",
+    )
+    return next(iter(parts.values()))
+
+
+def _refuse_unread_labels(folder: Path) -> None:
+    """Scenes with labels in a format that is not read must not pass for crops."""
+    advice = "If the pictures near it are tight crops, move it away."
+    for table in files_in(folder, *_TABLES):
+        open_table(table)  # for its fault, if it has one
+        raise PartwiseError(f"{why_no_table(table)}. {advice}")
+    stems = {path.stem for path in list_files(folder)}
+    beside = [path for path in list_files(folder, _SIDECARS) if path.stem in stems]
+    for path in [*beside, *filter(_names_pictures, files_in(folder, ".json", ".xml"))]:
+        raise PartwiseError(f"{path}: if this holds labels, their format is not known. {advice}")
 
 
 def _read_file(path: Path, images: Path | None) -> Dataset:
@@ -193,8 +238,7 @@ def _read_file(path: Path, images: Path | None) -> Dataset:
             path, [parse_json(path, line) for _, line in numbered_lines(path)], images
         )
     if suffix in _SETTINGS:
-        readers = list(yolo.splits_of(path).values()) or [partial(yolo.read_yolo, path.parent)]
-        return Dataset({own.name: own for read in readers for own in read(images)}.values())
+        return yolo.read_settings(path, images)
     if start == b"<" or suffix == ".xml":
         root = parse_xml(path)
         readers_by_root = {"dataset": read_imglab, "annotations": cvat.read_cvat}
@@ -208,15 +252,12 @@ def _read_file(path: Path, images: Path | None) -> Dataset:
     require(
         suffix in ANNOTATION_SUFFIXES, f"{path}: not a file of labels in a format that is known."
     )
-    if any(own.name.lower() == "imagesets" for own in path.absolute().parents):
+    if any(above.name.lower() == "imagesets" for above in path.absolute().parents):
         return read_voc_split(path, images)
     if table := open_table(path):
         return read_table(table, images)
-    require(
-        suffix not in _TABLES,
-        f"{path}: no row has the titles of the columns. Add one such as: "
-        "filename,label,xmin,ymin,xmax,ymax",
-    )
+    if suffix in _TABLES:
+        raise PartwiseError(why_no_table(path))
     return yolo.read_yolo(path, images)
 
 

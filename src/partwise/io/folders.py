@@ -2,12 +2,17 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from partwise.core.dataset import Dataset, Sample
-from partwise.core.errors import PictureError, require, skip_picture
+from partwise.core.errors import PartwiseError, PictureError, require, skip_picture
 from partwise.imaging.decode import PICTURE_SUFFIXES, read_header
 from partwise.imaging.motion import masks_from_motion
+from partwise.io.label_maps import find_label_maps, without_label_maps
+
+SPLITS = ("train", "val", "test")
+_USUAL_SPLITS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 
 
 def list_files(folder: Path, suffixes: frozenset[str] = PICTURE_SUFFIXES) -> list[Path]:
@@ -21,19 +26,58 @@ def list_files(folder: Path, suffixes: frozenset[str] = PICTURE_SUFFIXES) -> lis
             if _visible(name) and Path(root, name).resolve() not in seen
         ]
         files += [Path(root, name) for name in names if _visible(name)]
-    return sorted((file for file in files if file.suffix.lower() in suffixes), key=_natural)
+    return sorted((file for file in files if file.suffix.lower() in suffixes), key=natural_order)
+
+
+def files_in(folder: Path, *suffixes: str) -> list[Path]:
+    """The files of one folder that have such an ending, in any letter case."""
+    paths = (path for path in folder.glob("*") if path.suffix.lower() in suffixes)
+    return sorted(path for path in paths if _visible(path.name) and path.is_file())
+
+
+def subfolders(folder: Path, *names: str) -> list[Path]:
+    """Those with one of these names in any letter case, or all."""
+    paths = sorted(path for path in folder.glob("*/") if _visible(path.name))
+    return [path for path in paths if not names or path.name.lower() in names]
+
+
+def find_path(base: Path, parts: Sequence[str]) -> Path | None:
+    """A path that exists, found as Windows and macOS would: in any letter case."""
+    for part in parts:
+        if os.path.exists(base / part):  # noqa: PTH110 (an impossible name is no error)
+            base = base / part
+        elif matches := [path for path in base.glob("*") if path.name.lower() == part.lower()]:
+            base = min(matches)
+        else:
+            return None
+    return base
+
+
+def split_name(name: str) -> str:
+    """One spelling for "Validation", "valid" and "val", and likewise for the others."""
+    name = name.strip().lower()
+    return _USUAL_SPLITS.get(name, name)
+
+
+def is_picture_name(name: str) -> bool:
+    return Path(name).suffix.lower() in PICTURE_SUFFIXES
+
+
+def require_folder(folder: Path) -> None:
+    require(folder.exists(), f"{folder}: no such folder.")
+    require(folder.is_dir(), f"{folder}: this is a file, but a folder of pictures is needed.")
 
 
 def _visible(name: str) -> bool:
     return not name.startswith(".") and name != "__MACOSX"
 
 
-def _natural(path: Path) -> tuple[str, Path]:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)), path
+def natural_order(path: Path | str) -> tuple[str, str]:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)), str(path)
 
 
 def list_pictures(folder: Path) -> list[Path]:
-    require(folder.is_dir(), f"{folder}: no such folder.")
+    require_folder(folder)
     pictures = list_files(folder)
     require(pictures, f"{folder}: the folder holds no pictures.")
     return pictures
@@ -44,13 +88,14 @@ def class_name(folder: Path) -> str:
 
 
 def read_backgrounds(folder: Path) -> Dataset:
-    return Dataset(Sample(path) for path in list_pictures(folder))
+    return Dataset(Sample(path) for path in without_label_maps(list_pictures(folder), folder))
 
 
 def read_motion(folder: Path, labels: list[str] | None, negatives: Path | None) -> Dataset:
     """Frames of a fixed camera, labelled by what moves. The class is named after the folder."""
     require(len(labels or []) <= 1, "Motion tells no classes apart, so give at most one --label.")
-    frames = masks_from_motion(list_pictures(folder), labels[0] if labels else class_name(folder))
+    pictures = without_label_maps(list_pictures(folder), folder)
+    frames = masks_from_motion(pictures, labels[0] if labels else class_name(folder))
     return frames + read_backgrounds(negatives) if negatives else frames
 
 
@@ -64,6 +109,12 @@ def read_crops(folder: Path, besides: Path | None = None) -> Dataset:
     require(
         pictures, f"{folder}: every picture here is among the negatives. Keep them in two folders."
     )
+    if maps := find_label_maps(pictures, folder):
+        raise PartwiseError(
+            f"{maps[0]}: it is a mask or a dot map, like {len(maps) - 1} more, so the pictures "
+            "here are no crops. The mask of a.jpg is read if it is called a_mask.png or "
+            "masks/a.png. Dots give no sizes, so they need boxes."
+        )
     loose = [path for path in pictures if path.parent == folder]
     require(
         len(loose) in (0, len(pictures)),

@@ -1,5 +1,6 @@
 """The XML of dlib's imglab: boxes, with labels and landmarks if they have any."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,14 @@ from partwise.io.pictures import PictureFinder, as_flag, attribute_numbers
 from partwise.io.text import place_of, read_each
 
 
+def _text(parsed: str | None) -> str:
+    """dlib declares ISO-8859-1, but writes the bytes that it was given, which today are UTF-8."""
+    text = parsed or ""
+    with contextlib.suppress(UnicodeError):
+        text = text.encode("latin-1").decode()
+    return text.strip()
+
+
 def read_imglab(path: Path, root: Any, images: Path | None) -> Dataset:
     finder = PictureFinder.near(path.parent, images)
 
@@ -18,17 +27,17 @@ def read_imglab(path: Path, root: Any, images: Path | None) -> Dataset:
         left, top, width, height = attribute_numbers(where, box, "left", "top", "width", "height")
         return Mark(
             where,
-            (box.findtext("label") or "").strip() or "object",
+            _text(box.findtext("label")) or "object",
             [left, top, left + width, top + height],
             ignore=as_flag(box.get("ignore")) or as_flag(box.get("difficult")),
             points={
-                own.get("name", ""): attribute_numbers(place_of(path, own), own, "x", "y")
-                for own in box.iterfind("part")
+                _text(part.get("name")): attribute_numbers(place_of(path, part), part, "x", "y")
+                for part in box.iterfind("part")
             },
         )
 
     def read_picture(node: Any) -> Sample:
-        name, where = node.get("file", "").strip(), place_of(path, node)
+        name, where = _text(node.get("file")), place_of(path, node)
         require(name, f"{where}: the <image> names no file.")
         size = attribute_numbers(where, node, "width", "height", default=0)
         return as_sample(

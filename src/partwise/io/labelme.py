@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from partwise.core.boxes import bounds
 from partwise.core.dataset import Dataset, ImageLike, Sample
 from partwise.core.errors import PartwiseError, require, warn
-from partwise.io.marks import Mark, as_sample, ellipse
+from partwise.io.marks import IGNORE_FLAGS, Mark, Runs, as_sample, ellipse
 from partwise.io.pictures import PictureFinder, as_flag, as_number
 from partwise.io.text import parse_json, read_each
+
+_WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
 def is_labelme(document: Any) -> bool:
@@ -21,10 +24,9 @@ def is_labelme(document: Any) -> bool:
 
 
 def read_labelme(files: list[Path], images: Path | None) -> Dataset:
-    finders = {
-        folder: PictureFinder.near(folder, images) for folder in {own.parent for own in files}
-    }
-    return Dataset(read_each(lambda own: _read_file(own, finders[own.parent]), files))
+    folders = {path.parent for path in files}
+    finders = {folder: PictureFinder.near(folder, images) for folder in folders}
+    return Dataset(read_each(lambda path: _read_file(path, finders[path.parent]), files))
 
 
 def _read_file(path: Path, finder: PictureFinder) -> Sample:
@@ -41,10 +43,9 @@ def _read_file(path: Path, finder: PictureFinder) -> Sample:
     found = finder.find(*names)
     picture: ImageLike = found
     if not found.is_file() and document.get("imageData"):
-        picture = _embedded(path, document["imageData"])
-    shapes = read_each(
-        lambda own: _shape(f"{path}: shape {own[0]}", own[1]), enumerate(document["shapes"], 1)
-    )
+        picture = _embedded(f"{path}: its picture is missing, and imageData", document["imageData"])
+    numbered = enumerate(document["shapes"], 1)
+    shapes = read_each(lambda entry: _shape(f"{path}: shape {entry[0]}", entry[1]), numbered)
     size = [
         as_number(document.get(side) or 0, f"{path}: {side}")
         for side in ("imageWidth", "imageHeight")
@@ -52,59 +53,62 @@ def _read_file(path: Path, finder: PictureFinder) -> Sample:
     return as_sample(picture, _grouped(list(shapes)), size, name=str(found))
 
 
-def _embedded(path: Path, text: Any) -> Any:
+def _embedded(what: str, text: Any) -> Any:
     try:
         with Image.open(io.BytesIO(base64.b64decode(text))) as picture:
             return np.asarray(picture.convert("RGB"))
     except (OSError, TypeError, ValueError, Image.DecompressionBombError) as error:
-        raise PartwiseError(
-            f"{path}: its picture is missing, and imageData cannot be read."
-        ) from error
+        raise PartwiseError(f"{what} cannot be read.") from error
 
 
-def _shape(where: str, shape: Any) -> tuple[str, Any, Mark]:
-    """Its kind, its group, and the shape as an object of its own."""
-    require(
-        isinstance(shape, dict) and str(shape.get("label") or "").strip(), f"{where} has no label."
-    )
+def _shape(where: str, shape: Any) -> tuple[str, str, Mark]:
+    """Its kind, its group, and the shape as an object. Without a group it forms one alone."""
+    label = str(shape.get("label") or "").strip() if isinstance(shape, dict) else ""
+    require(label, f"{where} has no label.")
     pairs, kind = shape.get("points"), str(shape.get("shape_type") or "polygon")
-    require(
-        isinstance(pairs, list)
-        and pairs
-        and all(isinstance(own, list) and len(own) == 2 for own in pairs),
-        f"{where}: points must be a list of [x, y].",
-    )
-    ring = np.array(
-        [[as_number(value, f"{where}: a value of points") for value in own] for own in pairs]
-    )
+    are_pairs = isinstance(pairs, list) and all(isinstance(pair, list) for pair in pairs)
+    require(are_pairs and set(map(len, pairs)) == {2}, f"{where}: points must be a list of [x, y].")
+    values = [as_number(value, f"{where}: a value of points") for pair in pairs for value in pair]
+    ring = np.reshape(values, (-1, 2))
     if kind == "circle":
         ring = ellipse(ring[0], [float(np.linalg.norm(ring[-1] - ring[0]))] * 2)
     flags = shape["flags"] if isinstance(shape.get("flags"), dict) else {}
-    ignore = any(as_flag(own.get(key)) for own in (shape, flags) for key in ("difficult", "ignore"))
-    mark = Mark.of_rings(where, str(shape["label"]).strip(), [ring], ignore=ignore)
-    group = shape.get("group_id")
-    return (
-        kind,
-        None if group is None else str(group),
-        replace(mark, outline=None) if kind in ("rectangle", "mask") else mark,
-    )
+    flagged = any(as_flag(notes.get(key)) for notes in (shape, flags) for key in IGNORE_FLAGS)
+    mark = Mark.of_rings(where, label, [ring], ignore=flagged or label == "__ignore__")
+    if kind == "rectangle":
+        mark = replace(mark, outline=None)
+    elif kind == "mask":
+        mark = _with_mask(mark, _embedded(f"{where}: mask", shape.get("mask")).any(axis=2))
+    return kind, where if shape.get("group_id") is None else str(shape["group_id"]), mark
 
 
-def _grouped(shapes: list[tuple[str, Any, Mark]]) -> list[Mark]:
-    """Polygons of one group and label are one object. Points belong to their group's object."""
-    objects: dict[Any, Mark] = {}
+def _with_mask(mark: Mark, mask: Any) -> Mark:
+    """The mask is a patch, which starts at the shape's first pixel."""
+    left, top = (max(int(value), 0) for value in mark.box[:2])
+    box = left, top, left + mask.shape[1], top + mask.shape[0]
+    changes = np.flatnonzero(np.diff(mask.ravel(), prepend=False))
+    return replace(mark, box=box, outline=Runs(np.diff([0, *changes, mask.size]).tolist(), box))
+
+
+def _grouped(shapes: list[tuple[str, str, Mark]]) -> list[Mark]:
+    """Shapes of one group and label are one object. Points belong to their group's object."""
+    pieces: dict[tuple[str, str], list[Mark]] = {}
     for kind, group, mark in shapes:
-        key = (group, mark.label) if group and mark.outline else (group, mark.where)
-        if kind in ("line", "linestrip", "points") or (kind == "point" and not group):
+        if kind not in _WITHOUT_AREA:
+            pieces.setdefault((group, mark.label), []).append(mark)
+    points: dict[str, dict[str, Any]] = {group: {} for group, _ in pieces}
+    for kind, group, mark in shapes:
+        if kind == "point" and group in points:
+            points[group][mark.label] = mark.box[:2]
+        elif kind in _WITHOUT_AREA:
             warn(f"{mark.where}: a {kind} has no area. It was left out.")
-        elif kind != "point":
-            rings = [*(objects[key].outline if key in objects else []), *(mark.outline or [])]
-            joined = [np.reshape(own, (-1, 2)) for own in rings]
-            objects[key] = (
-                Mark.of_rings(mark.where, mark.label, joined, ignore=mark.ignore) if rings else mark
-            )
-    points: dict[Any, dict[str, Any]] = {}
-    for kind, group, mark in shapes:
-        if kind == "point" and group:
-            points.setdefault(group, {})[mark.label] = mark.box[:2]
-    return [replace(mark, points=points.get(key[0], {})) for key, mark in objects.items()]
+    return [
+        replace(
+            marks[0],
+            box=bounds(np.reshape([mark.box for mark in marks], (1, -1, 2)))[0].tolist(),
+            ignore=any(mark.ignore for mark in marks),
+            outline=tuple(mark.outline for mark in marks if mark.outline) or None,
+            points=points[group],
+        )
+        for (group, _), marks in pieces.items()
+    ]

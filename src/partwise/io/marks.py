@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,14 @@ from partwise.core.arrays import Bools, Doubles
 from partwise.core.boxes import Size
 from partwise.core.dataset import ImageLike, Sample
 from partwise.core.errors import PartwiseError, require
-from partwise.io.pictures import fit_to_picture
+from partwise.io.pictures import fit_to_picture, size_for_shares
+
+IGNORE_FLAGS = ("difficult", "ignore", "iscrowd", "is_crowd")
 
 
 @dataclass(frozen=True)
 class Mark:
-    """One object. ``outline`` is a COCO segmentation or `Runs`; ``where`` is for messages."""
+    """One object. ``outline`` is a COCO segmentation, `Runs`, or a tuple of such pieces."""
 
     where: str
     label: str
@@ -42,8 +45,9 @@ class Runs:
     lengths: Sequence[int]
     box: Sequence[int]
 
-    def mask(self, size: Size) -> Bools:
+    def mask(self, where: str, size: Size) -> Bools:
         (x0, y0, x1, y1), mask = self.box, np.zeros(size[::-1], bool)
+        require((x1 - x0) * (y1 - y0) <= mask.size, f"{where}: the mask exceeds its picture.")
         inside = np.repeat(np.arange(len(self.lengths)) % 2, self.lengths).reshape(y1 - y0, -1)
         place = mask[y0:y1, x0:x1]
         place[:] = inside[: place.shape[0], : place.shape[1]]
@@ -55,26 +59,32 @@ def ellipse(middle: Sequence[float], radii: Sequence[float]) -> Doubles:
     return middle + np.column_stack([np.cos(turns), np.sin(turns)]) * radii
 
 
+def upright_size(picture: Path, recorded: Sequence[float]) -> Sequence[float]:
+    """Label Studio records a photograph's size as stored, but draws on it upright."""
+    size = size_for_shares(picture)
+    return size if sorted(size) == sorted(recorded) else recorded
+
+
 def as_sample(
     picture: ImageLike, marks: Sequence[Mark], recorded: Sequence[float] = (0, 0), **names: Any
 ) -> Sample:
     """``recorded`` is the picture's size according to the file, if it says."""
-    titles = list(dict.fromkeys(name for own in marks for name in own.points))
-    points = [own.points.get(name, (math.nan, math.nan)) for own in marks for name in titles]
+    titles = list(dict.fromkeys(name for mark in marks for name in mark.points))
+    points = [mark.points.get(name, (math.nan, math.nan)) for mark in marks for name in titles]
     sample = Sample(
         picture,
-        [own.box for own in marks],
-        [own.label for own in marks],
-        ignore=[own.ignore for own in marks],
-        poses=[own.pose for own in marks],
+        [mark.box for mark in marks],
+        [mark.label for mark in marks],
+        ignore=[mark.ignore for mark in marks],
+        poses=[mark.pose for mark in marks],
         points=np.array(points).reshape(len(marks), len(titles), 2),
         point_names=titles,
         **names,
     )
-    outlined = marks if any(own.outline for own in marks) else []
-    decoders = [partial(_decode_mask, own.where, own.outline) for own in outlined]
+    outlined = marks if any(mark.outline for mark in marks) else []
+    decoders = [partial(_decode_mask, mark.where, mark.outline) for mark in outlined]
     size = round(recorded[0]), round(recorded[1])
-    return fit_to_picture(sample, size, decoders, [own.where for own in marks])
+    return fit_to_picture(sample, size, decoders, [mark.where for mark in marks])
 
 
 def polygons_of(where: str, outline: list[Any]) -> list[Any]:
@@ -91,7 +101,9 @@ def _decode_mask(where: str, outline: Any, size: Size) -> Bools:
 
     width, height = size
     if isinstance(outline, Runs):
-        return outline.mask(size)
+        return outline.mask(where, size)
+    if isinstance(outline, tuple):
+        return np.logical_or.reduce([_decode_mask(where, piece, size) for piece in outline])
     if isinstance(outline, dict):
         require(
             outline.get("size") == [height, width],

@@ -1,6 +1,5 @@
-"""Masks as PNG files beside the pictures."""
+"""Masks as picture files beside the pictures."""
 
-import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,9 +14,11 @@ from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import PictureError, require, skip_picture, warn
 from partwise.imaging.decode import as_image, read_header, read_opacity
 from partwise.imaging.regions import boxes_of, separate_objects
-from partwise.io.folders import list_files
+from partwise.io.folders import files_in, list_files, subfolders
+from partwise.io.label_maps import look_drawn
 
-_ENDINGS = ("_mask", "-mask", ".mask")
+_ENDINGS = ("_mask", "-mask", ".mask", "_masks")
+_LOSSLESS = (".png", ".tif", ".tiff", ".bmp", ".gif")
 
 
 def _is_mask_folder(folder: Path) -> bool:
@@ -32,14 +33,12 @@ class MaskFinder:
 
     @staticmethod
     def _list(folder: Path) -> dict[str, Path]:
-        near = [*folder.glob("*/"), *folder.absolute().parent.glob("*/")]
+        near = [*subfolders(folder), *subfolders(folder.absolute().parent)]
+        places = [place for place in near if _is_mask_folder(place) and not place.samefile(folder)]
         masks = {}
-        for place in [
-            *sorted(own for own in near if _is_mask_folder(own) and not own.samefile(folder)),
-            folder,
-        ]:
-            for path in place.glob("*.[pP][nN][gG]"):
-                ending = next((own for own in _ENDINGS if path.stem.lower().endswith(own)), "")
+        for place in [*sorted(places), folder]:
+            for path in files_in(place, *_LOSSLESS):
+                ending = next((end for end in _ENDINGS if path.stem.lower().endswith(end)), "")
                 if ending or place != folder:
                     masks[path.stem[: len(path.stem) - len(ending)]] = path
         return masks
@@ -113,12 +112,18 @@ def attach_masks(dataset: Dataset) -> Dataset:
     """Give boxes without outlines those of the masks beside their pictures."""
     finder = MaskFinder()
     pairs = {
-        own: (own.path, finder.find(own.path)) for own in dataset if own.path and not own.outlines
+        sample: (sample.path, finder.find(sample.path))
+        for sample in dataset
+        if sample.path and not sample.outlines
     }
     if not are_masks(list(pairs.values())):
         return dataset
-    masked = {own: _with_mask(own, picture, mask) for own, (picture, mask) in pairs.items() if mask}
-    return Dataset((masked.get(own, own) for own in dataset), dataset.category_ids)
+    masked = {
+        sample: _with_mask(sample, picture, mask)
+        for sample, (picture, mask) in pairs.items()
+        if mask
+    }
+    return Dataset((masked.get(sample, sample) for sample in dataset), dataset.category_ids)
 
 
 def pair_with_masks(folder: Path, besides: Path | None) -> Sequence[tuple[Path, Path | None]]:
@@ -137,13 +142,7 @@ def pair_with_masks(folder: Path, besides: Path | None) -> Sequence[tuple[Path, 
 
 def are_masks(pairs: Sequence[tuple[Path, Path | None]]) -> bool:
     """Whether they look the part: a class folder of photographs may be called "masks" too."""
-    masks = [mask for _, mask in pairs if mask]
-    for path in masks[:3]:
-        with contextlib.suppress(PictureError):
-            grey = as_image(path).sum(axis=0)
-            if np.mean(grey[:, 1:] == grey[:, :-1]) > 0.8:
-                return True
-    return False
+    return look_drawn([mask for _, mask in pairs if mask])
 
 
 def read_masked(pairs: Sequence[tuple[Path, Path | None]], label: str) -> Dataset:

@@ -1,7 +1,8 @@
-"""CSV files with a box in each row: those of Open Images, and plain ones."""
+"""CSV files with a box in each row: those of Open Images and VIA, and plain ones."""
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -10,34 +11,23 @@ from pathlib import Path
 
 import numpy as np
 
+from partwise.core.boxes import around, bounds, enclosing_box
 from partwise.core.dataset import Dataset, Sample
-from partwise.core.errors import PartwiseError, require
-from partwise.io.marks import Mark, as_sample
+from partwise.core.errors import PartwiseError, require, warn
+from partwise.io import via
+from partwise.io.folders import is_picture_name
+from partwise.io.marks import IGNORE_FLAGS, Mark, as_sample
 from partwise.io.pictures import PictureFinder, as_flag, as_number, as_pose, size_for_shares
 from partwise.io.text import read_each, read_text
 
 # Titles without case, spaces or signs. Of several, the earlier one counts.
 _FILES = (
-    "filename",
-    "file",
-    "imagename",
-    "imagepath",
-    "filepath",
-    "path",
-    "image",
-    "img",
-    "imageid",
+    *("filename", "file", "imagename", "imagepath", "filepath", "path", "image", "img"),
+    *("imageid", "imagefile", "imagefilename", "picture", "photo"),
 )
 _LABELS = (
-    "label",
-    "labelname",
-    "classname",
-    "class",
-    "categoryname",
-    "category",
-    "name",
-    "classid",
-    "categoryid",
+    *("label", "labelname", "classname", "class", "categoryname", "category", "name"),
+    *("labels", "classes", "species", "classid", "categoryid"),
 )
 _CORNERS = (
     ("xmin", "ymin", "xmax", "ymax"),
@@ -49,26 +39,33 @@ _CORNERS = (
 _STARTS = (("bboxx", "bboxy"), ("xmin", "ymin"), ("left", "top"), ("x", "y"))
 _MIDDLES = (("xcenter", "ycenter"), ("centerx", "centery"), ("xcentre", "ycentre"), ("cx", "cy"))
 _EXTENTS = (("bboxwidth", "bboxheight"), ("w", "h"), ("width", "height"))
-_IGNORED = ("difficult", "iscrowd", "ignore", "isgroupof")
+_ANGLES = ("degrees", "radians", "rotation", "angle", "theta")
+_SPLITS = ("split", "subset", "set")
+_IGNORED = (*IGNORE_FLAGS, "isgroupof")
+_NO_CLASSES = ("pose", "score", "confidence", "width", "height", "imagewidth", "imageheight", "id")
 _HEADER_WITHIN = 20  # rows, after titles and notes
+_DELIMITERS = ",;\t|"
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,eE+-]*")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _FORMULA = tuple("=+-@\t\r")
+Row = tuple[str, dict[str, str]]  # a place for messages, and the cells by title
 
 
 @dataclass(frozen=True)
 class Table:
-    """``rows`` are pairs of a place for messages and the cells by title."""
-
     path: Path
     titles: list[str]
-    rows: list[tuple[str, dict[str, str]]]
+    rows: list[Row]
 
     def first(self, names: Iterable[str]) -> str:
-        return next((own for own in names if own in self.titles), "")
+        return next((name for name in names if name in self.titles), "")
+
+    def values(self, title: str) -> list[str]:
+        """The distinct values of a column."""
+        return list(dict.fromkeys(row[title] for _, row in self.rows if title and row.get(title)))
 
     def splits(self) -> list[str]:
-        column = self.first(("split", "subset", "set"))
-        return list(dict.fromkeys(row[column].lower() for _, row in self.rows if row.get(column)))
+        return list(dict.fromkeys(map(str.lower, self.values(self.first(_SPLITS)))))
 
 
 def _title(cell: str) -> str:
@@ -76,16 +73,22 @@ def _title(cell: str) -> str:
 
 
 def _box_columns(titles: list[str]) -> tuple[str, tuple[str, ...]] | None:
-    layouts = [("corners", own) for own in _CORNERS]
+    """Corners are numbered from 0 or 1, and there may be more than two."""
+    numbers = [title[1:] for title in titles if re.fullmatch(r"x\d+", title)]
+    polygon = tuple(axis + number for number in numbers for axis in "xy")
+    layouts: list[tuple[str, tuple[str, ...]]] = [("corners", columns) for columns in _CORNERS]
+    if len(numbers) > 2:
+        layouts.insert(1, ("corners", polygon))
     for kind, places in (("start", _STARTS), ("middle", _MIDDLES)):
         layouts += [(kind, place + extent) for extent in _EXTENTS for place in places]
-    return next((own for own in layouts if set(own[1]) <= set(titles)), None)
+    return next((layout for layout in layouts if set(layout[1]) <= set(titles)), None)
 
 
-def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _lines(path: Path, text: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
-        yield from ((reader.line_num, [own.strip() for own in row]) for row in reader)
+        for cells in reader:
+            yield f"{path}: line {reader.line_num}", [cell.strip() for cell in cells]
     except csv.Error as error:
         raise PartwiseError(f"{path}: line {reader.line_num} is not valid CSV: {error}.") from error
 
@@ -93,25 +96,60 @@ def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str
 def open_table(path: Path) -> Table | None:
     """None if no early row has the titles of a box's columns."""
     text = read_text(path)
-    for delimiter in ",;\t|":
-        rows = _rows(path, text, delimiter)
-        for _, header in islice(rows, _HEADER_WITHIN):
-            if _box_columns(titles := list(map(_title, header))):
-                filled = [
-                    own for own in rows if any(own[1]) and own[1] != header and own[1][0][:1] != "#"
-                ]
-                for number, cells in filled:
-                    require(
-                        not any(cells[len(titles) :]),
-                        f"{path}: line {number} has {len(cells)} values, but there are "
-                        f"{len(titles)} "
-                        "columns. Put quotes around a value that holds the separator.",
-                    )
-                entries = [
-                    (f"{path}: line {k}", dict(zip(titles, own, strict=False))) for k, own in filled
-                ]
-                return Table(path, titles, entries)
+    for delimiter in _DELIMITERS:
+        lines = _lines(path, text, delimiter)
+        for _, header in islice(lines, _HEADER_WITHIN):
+            titles = list(map(_title, header))
+            if via.SHAPE_TITLE in titles:
+                return _via_table(path, _rows(lines, header))
+            if _box_columns(titles):
+                return Table(path, titles, list(_rows(lines, header)))
     return None
+
+
+def _rows(lines: Iterable[tuple[str, list[str]]], header: list[str]) -> Iterator[Row]:
+    titles = list(map(_title, header))
+    for where, cells in lines:
+        if not any(cells) or cells == header or _is_comment(cells):
+            continue
+        require(
+            not any(cells[len(titles) :]),
+            f"{where} has {len(cells)} values, but there are {len(titles)} columns. "
+            "Put quotes around a value that holds the separator.",
+        )
+        yield where, dict(zip(titles, cells, strict=False))
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """CSV has no comments, so a row with a picture or a box counts, whatever it starts with."""
+    if not cells[0].startswith("#") or any(map(is_picture_name, cells)):
+        return False
+    return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) < 4
+
+
+def _via_table(path: Path, rows: Iterable[Row]) -> Table:
+    plain = [
+        (where, {_title(key): cell for key, cell in via.plain_cells(where, row).items()})
+        for where, row in rows
+    ]
+    table = Table(path, list(dict.fromkeys(title for _, row in plain for title in row)), plain)
+    attributes = table.titles[5:]
+    if len(attributes) == 1 and attributes[0] not in _IGNORED:  # it is the class, by any name
+        for _, row in plain:
+            row["label"] = row.get(attributes[0], "")
+        table.titles[5] = "label"
+    return table
+
+
+def why_no_table(path: Path) -> str:
+    """The message for a file that `open_table` does not take."""
+    text = read_text(path)
+    starts = (islice(_lines(path, text, delimiter), _HEADER_WITHIN) for delimiter in _DELIMITERS)
+    widest = max((cells for lines in starts for _, cells in lines), key=len, default=[])
+    example = "filename,label,xmin,ymin,xmax,ymax"
+    if len(widest) < 2 or any(map(_NUMBER.fullmatch, widest)):
+        return f"{path}: no row has the titles of the columns. Add one such as: {example}"
+    return f"{path}: its columns ({', '.join(widest)}) give no box. These would: {example}"
 
 
 def as_cell(text: str) -> str:
@@ -125,82 +163,108 @@ def _from_cell(text: str) -> str:
 
 def _descriptions(folder: Path) -> dict[str, str]:
     """Open Images names its classes in another file."""
-    files = [
-        own
-        for place in (folder, folder / "..", folder / "../metadata")
-        for own in sorted(place.glob("*class*.csv"))
-    ]
-    return {
-        row[0]: row[1]
-        for own in files
-        for _, row in _rows(own, read_text(own), ",")
-        if len(row) == 2
-    }
+    places = (folder, folder / "..", folder / "../metadata")
+    files = [path for place in places for path in sorted(place.glob("*class*.csv"))]
+    rows = (cells for path in files for _, cells in _lines(path, read_text(path), ","))
+    return {cells[0]: cells[1] for cells in rows if len(cells) == 2}
+
+
+def _require_no_classes(table: Table, used: Iterable[str]) -> None:
+    """Without a known column of classes all objects are of one, unless another may hold them."""
+    known = {*used, *_FILES, *_ANGLES, *_SPLITS, *_IGNORED, *_NO_CLASSES}
+    for title in table.titles:
+        if title not in known and (values := table.values(title)):
+            message = f"{table.path}: no column is called label, and {title} is not known"
+            require(
+                len(values) == 1 or all(map(_NUMBER.fullmatch, values)),
+                f"{message}. If it holds the classes, call it label. If not, add that column.",
+            )
+            warn(f"{message}. It was not used, and every class is 'object'.")
+
+
+def _degrees_per_unit(table: Table, title: str) -> float:
+    if title == "radians":
+        return math.degrees(1)
+    angles = [abs(as_number(cell, f"{table.path}: {title}")) for cell in table.values(title)]
+    require(
+        title == "degrees" or not 0 < max(angles, default=0) <= math.tau,
+        f"{table.path}: the unit of the column {title} is unclear. Call it degrees or radians.",
+    )
+    return 1
+
+
+def _rows_of(table: Table, split: str | None) -> list[Row]:
+    if split is None:
+        return table.rows
+    column = table.first(_SPLITS)
+    if unassigned := [where for where, row in table.rows if not row.get(column)]:
+        warn(f"{unassigned[0]} has no {column}, like {len(unassigned) - 1} more. They are in none.")
+    return [(where, row) for where, row in table.rows if row.get(column, "").lower() == split]
 
 
 def read_table(table: Table, images: Path | None, split: str | None = None) -> Dataset:
     """Values are pixels, unless all of them lie in 0..1."""
-    file_column, label_column = table.first(_FILES), table.first(_LABELS)
+    file_column, label_column, angle_column = map(table.first, (_FILES, _LABELS, _ANGLES))
     require(file_column, f"{table.path}: no column names the pictures. Call that one filename.")
     kind, columns = _box_columns(table.titles) or ("", ())
-    for title in (file_column, label_column, *columns):
-        require(
-            table.titles.count(title) <= 1 or not title,
-            f"{table.path}: two columns are called {title}.",
-        )
-    cells = [row.get(own, "") for _, row in table.rows for own in columns]
-    decimal_commas = any("," in own and not _THOUSANDS.fullmatch(own) for own in cells)
-    coded = any(row.get(label_column, "").startswith("/m/") for _, row in table.rows[:50])
+    for title in filter(None, (file_column, label_column, *columns)):
+        require(table.titles.count(title) == 1, f"{table.path}: two columns are called {title}.")
+    if not label_column:
+        _require_no_classes(table, columns)
+    angle_unit = _degrees_per_unit(table, angle_column)
+    cells = (cell for title in columns for cell in table.values(title))
+    decimal_commas = any("," in cell and not _THOUSANDS.fullmatch(cell) for cell in cells)
+    coded = any(label.startswith("/m/") for label in table.values(label_column))
     described = _descriptions(table.path.parent) if coded else {}
-    marks: dict[str, list[Mark]] = {}
+    prefix = "image" if "imagewidth" in table.titles or "width" in columns else ""
+    objects: dict[str, list[tuple[Mark, float]]] = {}  # each with its angle
     recorded: dict[str, list[float]] = {}
 
-    def number(where: str, row: dict[str, str], title: str) -> float:
-        require(
-            decimal_commas or not _THOUSANDS.fullmatch(row.get(title, "")),
-            f"{where}: {title} is {row.get(title)}, whose comma may mark decimals or thousands. "
-            "Write numbers without a separator of thousands, and with a point.",
-        )
-        return as_number(row.get(title) or None, f"{where}: {title}")
+    def read_row(entry: Row) -> None:
+        where, row = entry
 
-    def read_row(entry: tuple[str, dict[str, str]]) -> None:
-        (where, row), name = entry, _from_cell(entry[1].get(file_column, ""))
+        def number(title: str, default: int | None = None) -> float:
+            cell = row.get(title, "") if title else ""
+            require(
+                decimal_commas or not _THOUSANDS.fullmatch(cell),
+                f"{where}: {title} is {cell}, whose comma may mark decimals or thousands. "
+                "Write numbers without a separator of thousands, and with a point.",
+            )
+            return as_number(cell or default, f"{where}: {title}")
+
+        name = _from_cell(row.get(file_column, ""))
         require(name, f"{where} names no picture.")
-        own = marks.setdefault(name, [])
-        sides = (
-            ("imagewidth", "imageheight")
-            if "imagewidth" in row or "width" in columns
-            else ("width", "height")
-        )
-        recorded[name] = [number(where, row, side) if row.get(side) else 0 for side in sides]
+        objects.setdefault(name, [])
+        recorded[name] = [number(prefix + side, 0) for side in ("width", "height")]
         if any(row.get(title) for title in columns):
-            first, second = np.reshape([number(where, row, title) for title in columns], (2, 2))
-            first -= second / 2 * (kind == "middle")
+            box = _box(kind, [number(title) for title in columns])
             label = _from_cell(row.get(label_column, "")) if label_column else "object"
             require(label, f"{where} has no {label_column}.")
-            box, ignore = (
-                [*first, *(second + first * (kind != "corners"))],
-                any(map(as_flag, map(row.get, _IGNORED))),
-            )
-            own.append(
-                Mark(where, described.get(label, label), box, ignore, as_pose(row.get("pose")))
-            )
+            ignore = any(as_flag(row.get(title)) for title in _IGNORED)
+            mark = Mark(where, described.get(label, label), box, ignore, as_pose(row.get("pose")))
+            is_turned_already = len(columns) > 4
+            angle = 0 if is_turned_already else number(angle_column, 0) * angle_unit
+            objects[name].append((mark, angle))
 
-    column = table.first(("split", "subset", "set"))
-    list(
-        read_each(
-            read_row, (own for own in table.rows if split in (None, own[1].get(column, "").lower()))
-        )
-    )
-    in_shares = all(max(mark.box) <= 1.1 for own in marks.values() for mark in own)
+    list(read_each(read_row, _rows_of(table, split)))
+    in_shares = all(max(mark.box) <= 1.1 for found in objects.values() for mark, _ in found)
     finder = PictureFinder.near(table.path.parent, images)
 
     def read_picture(name: str) -> Sample:
-        picture, own = finder.find(name), marks[name]
-        if in_shares:
-            own = [
-                replace(mark, box=np.tile(size_for_shares(picture), 2) * mark.box) for mark in own
-            ]
-        return as_sample(picture, own, (0, 0) if in_shares else recorded[name], name=name)
+        picture = finder.find(name)
+        scale = np.tile(size_for_shares(picture) if in_shares else (1, 1), 2)
+        marks = [
+            replace(mark, box=enclosing_box(scale * mark.box, angle))
+            for mark, angle in objects[name]
+        ]
+        return as_sample(picture, marks, (0, 0) if in_shares else recorded[name], name=name)
 
-    return Dataset(read_each(read_picture, marks))
+    return Dataset(read_each(read_picture, objects))
+
+
+def _box(kind: str, values: list[float]) -> list[float]:
+    pairs = np.reshape(values, (-1, 2))
+    if kind == "middle":
+        return around(*pairs).tolist()
+    corners = pairs.cumsum(axis=0) if kind == "start" else pairs
+    return bounds(corners[None])[0].tolist()

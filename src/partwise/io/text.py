@@ -1,6 +1,7 @@
 """Parsing text files within the limits, with errors that name the file."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
@@ -18,6 +19,17 @@ Result = TypeVar("Result")
 # While this holds a list, a faulty entry is noted there and passed over.
 faults: ContextVar[list[str] | None] = ContextVar("faults", default=None)
 _LINE = "#line"  # no attribute in a file can have this name
+_GLIMPSE_BYTES = 1 << 16
+_SIGNS = {
+    ".xml": re.compile(
+        rb"<(\w+:)?((?P<voc>annotation)|(?P<cvat>annotations)|(?P<imglab>dataset))[\s>/]"
+    ),
+    ".json": re.compile(
+        rb'(?P<results>\A\W*\[.*?"file_name")|(?P<labelme>"(shapes|imagePath|imageData)"\s*:)'
+        rb'|(?P<coco>"(images|annotations)"\s*:\s*\[|"category_id")',
+        re.DOTALL,
+    ),
+}
 _TOO_DEEP = f"it is nested deeper than the limit of {MAX_NESTING} levels"
 
 
@@ -44,10 +56,44 @@ def read_text(path: Path) -> str:
         raise PartwiseError(f"{path}: not UTF-8 text. Save it as UTF-8.") from error
 
 
+def glimpse(path: Path) -> bytes:
+    """The start and the end of a file, in which to look for the ASCII signs of a format."""
+    with path.open("rb") as file:
+        start = file.read(_GLIMPSE_BYTES)
+        file.seek(max(len(start), path.stat().st_size - _GLIMPSE_BYTES))
+        return (start + file.read()).replace(b"\0", b"")
+
+
+def format_of(path: Path) -> str | None:
+    """Which labels an XML or JSON file holds, without parsing it. None for any other content."""
+    sign = _SIGNS[path.suffix.lower()].search(glimpse(path))
+    if sign is None:
+        return None
+    return next(name for name, text in sign.groupdict().items() if text)
+
+
+def files_of(format: str, files: list[Path]) -> list[Path]:
+    """The files of a format, without strays. Damaged ones stay, so that they are reported."""
+    formats = {path: format_of(path) for path in files}
+    if format not in formats.values():
+        return []
+    return [
+        path for path, found in formats.items() if found == format or not (found or _parses(path))
+    ]
+
+
+def _parses(path: Path) -> bool:
+    try:
+        parse_xml(path) if path.suffix.lower() == ".xml" else parse_json(path)
+    except PartwiseError:
+        return False
+    return True
+
+
 def numbered_lines(path: Path) -> list[tuple[str, str]]:
-    """Each line that is not blank or a comment, after its place for messages."""
+    """Each line that is not blank, after its place for messages."""
     lines = enumerate(map(str.strip, read_text(path).splitlines()), 1)
-    return [(f"{path}: line {number}", line) for number, line in lines if line and line[0] != "#"]
+    return [(f"{path}: line {number}", line) for number, line in lines if line]
 
 
 def parse_json(path: Path, text: str | None = None) -> Any:

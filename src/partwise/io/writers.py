@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import numpy as np
@@ -16,20 +16,29 @@ from PIL import Image
 
 from partwise.core.boxes import Size, areas, as_xywh, centres, sizes
 from partwise.core.dataset import Dataset, Sample
-from partwise.core.errors import require
+from partwise.core.errors import require, warn
 from partwise.core.figure import as_rle
 from partwise.core.files import PathLike, replacing
 from partwise.imaging.decode import as_image, read_header
 from partwise.imaging.filters import as_colour
 from partwise.io.tables import as_cell
-from partwise.io.yolo import RESERVED_STEMS
+from partwise.io.yolo import IGNORED_SUFFIX, RESERVED_STEMS
 
 FILE_FORMATS, FOLDER_FORMATS = ("coco", "csv"), ("voc", "yolo", "labelme")
+_VALIDATION_STEP = 5  # one picture in five is held out
 _FOLDERS = {
     "voc": ("JPEGImages", "Annotations"),
     "yolo": ("images", "labels"),
     "labelme": (".", "."),
 }
+
+
+class _Copy(NamedTuple):
+    """A picture in a folder that is being written."""
+
+    name: str
+    source: Path | None
+    labels: list[str]
 
 
 def write_dataset(
@@ -47,22 +56,30 @@ def write_dataset(
 
     Parameters
     ----------
-    classes : in the order in which they are numbered. Given these, samples are taken one by one.
-    category_ids : for COCO. Default: those of the data set, or 1, 2 and so on.
+    samples
+        The pictures with their objects.
+    path
+        The file or the folder to write.
+    format
+        "coco", "csv", "voc", "yolo" or "labelme". YOLO holds a fifth of the pictures out as val.
+    classes
+        In the order in which they are numbered. Given these, samples are taken one by one.
+    category_ids
+        For COCO. Default: those of the data set, or 1, 2 and so on.
     """
     known = (*FILE_FORMATS, *FOLDER_FORMATS)
     require(format in known, f"There is no format {format!r}; choose {', '.join(known)}.")
     target, ids = Path(path), dict(category_ids or getattr(samples, "category_ids", {}))
     if classes is None:
         samples = Dataset(samples)
-        classes = sorted({*ids, *(label for own in samples for label in own.labels.tolist())})
+        classes = sorted({*ids, *(label for sample in samples for label in sample.labels.tolist())})
     if format in FOLDER_FORMATS:
         _write_folder(samples, target, format, list(classes))
         return
     with replacing(target) as stream:
-        located = ((own, _relative_name(own, target)) for own in samples)
+        located = ((sample, _relative_name(sample, target)) for sample in samples)
         pieces = _coco(located, classes, ids) if format == "coco" else _csv(located)
-        stream.writelines(own.encode(errors="surrogateescape") for own in pieces)
+        stream.writelines(piece.encode(errors="surrogateescape") for piece in pieces)
 
 
 def _relative_name(sample: Sample, target: Path) -> str:
@@ -78,7 +95,7 @@ def _relative_name(sample: Sample, target: Path) -> str:
 
 def csv_line(*cells: Any) -> str:
     text = io.StringIO()
-    csv.writer(text).writerow(as_cell(own) if isinstance(own, str) else own for own in cells)
+    csv.writer(text).writerow(as_cell(cell) if isinstance(cell, str) else cell for cell in cells)
     return text.getvalue()
 
 
@@ -99,6 +116,7 @@ def _coco(
     if not set(classes) <= set(ids):
         ids = {label: number for number, label in enumerate(classes, 1)}
     count = 0
+    taken_ids: set[str] = set()
     point_names: dict[str, Sequence[str]] = {}
     yield '{"info": {}, "images": ['
     # The annotations wait on disk until all pictures are listed.
@@ -106,15 +124,17 @@ def _coco(
         for number, (sample, name) in enumerate(samples, 1):
             width, height = read_header(sample.image).size
             key = number if sample.image_id is None else sample.image_id
+            while str(key) in taken_ids:  # joined data sets each count from the start
+                key = key + len(taken_ids) if isinstance(key, int) else number
+            taken_ids.add(str(key))
             picture = {"id": key, "file_name": name, "width": width, "height": height}
             yield f"{',' * (number > 1)}\n{json.dumps(picture)}"
             for index, label in enumerate(sample.labels.tolist()):
                 count += 1
                 row = {"id": count, "image_id": key, "category_id": ids[label]}
-                if sample.point_names:
-                    row["keypoints"] = _keypoints(
-                        sample, index, point_names.setdefault(label, sample.point_names)
-                    )
+                if sample.point_names or label in point_names:
+                    names = point_names.setdefault(label, sample.point_names)
+                    row |= _keypoints(sample, index, names)
                 waiting.write(
                     f"{',' * (count > 1)}\n{json.dumps(row | _coco_shape(sample, index))}"
                 )
@@ -122,17 +142,21 @@ def _coco(
         waiting.seek(0)
         yield from waiting
     categories = [
-        {"id": ids[own], "name": own}
-        | ({"keypoints": point_names[own]} if own in point_names else {})
-        for own in classes
+        {"id": ids[label], "name": label}
+        | ({"keypoints": point_names[label]} if label in point_names else {})
+        for label in classes
     ]
     yield f'\n], "categories": {json.dumps(categories)}}}\n'
 
 
-def _keypoints(sample: Sample, index: int, names: Sequence[str]) -> list[float]:
+def _keypoints(sample: Sample, index: int, names: Sequence[str]) -> dict[str, Any]:
     known = dict(zip(sample.point_names, sample.points[index].round(2).tolist(), strict=True))
-    rows = (known.get(name, [np.nan]) for name in names)
-    return [value for own in rows for value in ([*own, 2] if np.isfinite(own).all() else [0, 0, 0])]
+    points = (known.get(name, [np.nan]) for name in names)
+    triples = [[*point, 2] if np.isfinite(point).all() else [0, 0, 0] for point in points]
+    return {
+        "keypoints": [value for triple in triples for value in triple],
+        "num_keypoints": sum(triple[2] > 0 for triple in triples),
+    }
 
 
 def _coco_shape(sample: Sample, index: int) -> dict[str, Any]:
@@ -151,29 +175,64 @@ def _write_folder(samples: Iterable[Sample], folder: Path, format: str, classes:
     )
     for label in classes if format != "labelme" else ():
         require(label.isprintable(), f"The class {label!r} cannot be written in this format.")
-    pictures, labels = (folder / own for own in _FOLDERS[format])
-    taken: set[str] = set()
+    pictures, labels = (folder / name for name in _FOLDERS[format])
+    suffix, as_text = {
+        "voc": (".xml", _voc),
+        "yolo": (".txt", _yolo),
+        "labelme": (".json", _labelme),
+    }[format]
+    taken = set(RESERVED_STEMS if format == "yolo" else ())
     if format == "yolo":
-        settings = {"train": "images", "val": "images", "nc": len(classes), "names": classes}
-        lines = (
-            f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items()
-        )
-        _write(folder / "data.yaml", "".join(lines))
-        _write(labels / "classes.txt", "".join(f"{own}\n" for own in classes))
+        _write(labels / "classes.txt", "".join(f"{label}\n" for label in classes))
+    copies, ignored = [], 0
     for sample in samples:
-        wanted = stem = Path(sample.name.replace("\\", "/")).stem.lstrip(". ").rstrip() or "picture"
-        while stem.casefold() in taken or (
-            format == "yolo" and stem.lower().split(".")[0] in RESERVED_STEMS
-        ):
-            stem = f"{len(taken)}-{wanted}" if stem == wanted else f"{stem}_"
-        taken.add(stem.casefold())
+        stem = _free_stem(sample.name, taken)
         picture, size = _copy_picture(sample, pictures, stem), read_header(sample.image).size
-        suffix, write = {
-            "voc": (".xml", _voc),
-            "yolo": (".txt", _yolo),
-            "labelme": (".json", _labelme),
-        }[format]
-        _write(labels / f"{stem}{suffix}", write(sample, picture.name, size, classes))
+        if format == "yolo" and sample.ignore.any():
+            ignored += int(sample.ignore.sum())
+            rows = _yolo(sample.keep(sample.ignore), picture.name, size, classes)
+            _write(labels / f"{stem}{IGNORED_SUFFIX}", rows)
+            sample = sample.keep(~sample.ignore)
+        _write(labels / f"{stem}{suffix}", as_text(sample, picture.name, size, classes))
+        copies.append(_Copy(picture.name, sample.path, sorted(set(sample.labels.tolist()))))
+    if format == "yolo":
+        _write_yolo_settings(folder, copies, classes)
+    if ignored:
+        warn(
+            f"{folder}: YOLO cannot mark objects as ignored, so {ignored} are in "
+            f"{IGNORED_SUFFIX} files. Programs other than partwise will take them for background."
+        )
+
+
+def _free_stem(name: str, taken: set[str]) -> str:
+    stem = Path(name.replace("\\", "/")).stem
+    wanted = stem = " ".join(stem.splitlines()).lstrip(". ").rstrip() or "picture"
+    while stem.casefold() in taken:
+        stem = f"{len(taken)}-{wanted}" if stem == wanted else f"{stem}_"
+    taken.add(stem.casefold())
+    return stem
+
+
+def _held_out(copies: list[_Copy]) -> set[str]:
+    """A fifth of the pictures, spread over the classes, and at least one of two."""
+    if not any(copy.source for copy in copies):
+        # Neighbouring frames are nearly the same picture, so the last ones are held out.
+        count = len(copies[1::_VALIDATION_STEP])
+        return {copy.name for copy in copies[len(copies) - count :]}
+    by_class = sorted(copies, key=lambda copy: (not copy.labels, copy.labels))
+    sources = list(dict.fromkeys(copy.source or copy.name for copy in by_class))
+    chosen = set(sources[1::_VALIDATION_STEP])
+    return {copy.name for copy in copies if (copy.source or copy.name) in chosen}
+
+
+def _write_yolo_settings(folder: Path, copies: list[_Copy], classes: list[str]) -> None:
+    held_out = _held_out(copies)
+    for split, is_held_out in (("train", False), ("val", True)):
+        names = (copy.name for copy in copies if (copy.name in held_out) == is_held_out)
+        _write(folder / f"{split}.txt", "".join(f"./images/{name}\n" for name in names))
+    settings = {"train": "train.txt", "val": "val.txt", "nc": len(classes), "names": classes}
+    lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items())
+    _write(folder / "data.yaml", "".join(lines))
 
 
 def _write(path: Path, text: str) -> None:
@@ -211,7 +270,7 @@ def _voc(sample: Sample, name: str, size: Size, _: list[str]) -> str:
             difficult=int(ignore),
         )
         x0, y0, x1, y1 = (
-            f"{own:.2f}".rstrip("0").rstrip(".") for own in box + np.array([1, 1, 0, 0])
+            f"{edge:.2f}".rstrip("0").rstrip(".") for edge in box + np.array([1, 1, 0, 0])
         )
         add(SubElement(node, "bndbox"), xmin=x0, ymin=y0, xmax=x1, ymax=y1)
     indent(root)
@@ -221,7 +280,7 @@ def _voc(sample: Sample, name: str, size: Size, _: list[str]) -> str:
 def _yolo(sample: Sample, _: str, size: Size, classes: list[str]) -> str:
     shares = np.hstack([centres(sample.boxes) / size, sizes(sample.boxes) / size])
     return "".join(
-        f"{classes.index(label)} {' '.join(f'{own:.7f}' for own in row)}\n"
+        f"{classes.index(label)} {' '.join(f'{share:.7f}' for share in row)}\n"
         for label, row in zip(sample.labels.tolist(), shares, strict=True)
     )
 

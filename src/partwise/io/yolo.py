@@ -1,34 +1,41 @@
 """YOLO: one text file a picture, in Darknet's layout or in that of Ultralytics."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path, PureWindowsPath
 from typing import Any
-
-import numpy as np
 
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import PartwiseError, require, warn
-from partwise.io.folders import list_files
-from partwise.io.marks import Mark, as_sample
+from partwise.io.folders import (
+    SPLITS,
+    files_in,
+    find_path,
+    is_picture_name,
+    list_files,
+    natural_order,
+    split_name,
+)
+from partwise.io.label_maps import without_label_maps
+from partwise.io.marks import as_sample
 from partwise.io.pictures import PictureFinder, as_number, size_for_shares
-from partwise.io.text import numbered_lines, parse_yaml, read_each
+from partwise.io.text import glimpse, numbered_lines, parse_yaml, read_each, read_text
+from partwise.io.yolo_rows import Row, as_mark, columns_of, parse_row
 
+SETTINGS_SUFFIXES = (".yaml", ".yml", ".data")
+IGNORED_SUFFIX = ".ignore"  # rows beside a label file, which YOLO has no flag for
+RESERVED_STEMS = ("classes", "labels", "train", "val", "valid", "validation", "test")
 _TEXT = frozenset({".txt"})
 _NAME_FILES = ("classes.txt", "*.names", "*.labels", "labels.txt")
-RESERVED_STEMS = (
-    "classes",
-    "labels",
-    "train",
-    "val",
-    "valid",
-    "test",
-    "readme",
-    "license",
-    "notes",
-)
-_SPLITS = ("train", "val", "valid", "test")
+_SETTINGS_KEY = re.compile(rb"(?im)(^|[{,])\W*(names|train)\W?\s*[:=]")
+_FIRST_ROW = re.compile(rb"(?m)^\W*\d[\d.]*([ \t]+-?[\d.][\d.,eE+-]*){4}")
+Pair = tuple[Path, Path | None]  # a picture and its label file
+
+
+class MissingSplitError(PartwiseError):
+    """A split that is named, but whose pictures or labels are not there."""
 
 
 @dataclass(frozen=True)
@@ -40,197 +47,261 @@ class _Classes:
 
 
 def find_settings(folder: Path) -> Path | None:
-    """A data.yaml or Darknet's .data file."""
-    files = [
-        own for pattern in ("*.yaml", "*.yml", "*.data") for own in sorted(folder.glob(pattern))
-    ]
-    return next(
-        (own for own in files if not own.name.startswith(".") and "names" in _settings(own)), None
-    )
+    """A data.yaml or Darknet's .data file, and not the settings of another program."""
+    files = sorted(files_in(folder, *SETTINGS_SUFFIXES), key=lambda path: path.stem != "data")
+    likely = (path for path in files if _SETTINGS_KEY.search(glimpse(path)))
+    return next((path for path in likely if {"names", "nc"} & set(_settings(path))), None)
 
 
 def _settings(path: Path) -> dict[str, Any]:
-    if path.suffix.lower() != ".data":
-        return document if isinstance(document := parse_yaml(path), dict) else {}
-    pairs = (line.partition("=") for _, line in numbered_lines(path))
-    return {key.strip(): value.strip() for key, _, value in pairs}
+    if path.suffix.lower() == ".data":
+        pairs = (line.partition("=") for _, line in numbered_lines(path) if line[0] != "#")
+        return {key.strip().lower(): value.strip() for key, _, value in pairs}
+    document = parse_yaml(path)
+    items = document.items() if isinstance(document, dict) else ()
+    return {key.lower(): value for key, value in items}
 
 
-def _locate(entry: Any, *bases: Path) -> Path | None:
-    """Paths in these files are often those of another machine, so leading folders may go."""
-    parts = Path(entry.strip().replace("\\", "/")).parts if isinstance(entry, str) else ()
-    candidates = (
-        base.joinpath(*parts[dropped:]) for dropped in range(len(parts)) for base in bases
-    )
-    return next((own for own in candidates if own.exists()), None)
+def _parts(entry: Any) -> tuple[str, ...]:
+    return Path(entry.strip().replace("\\", "/")).parts if isinstance(entry, str) else ()
+
+
+def _locate(entry: Any, base: Path, rivals: tuple[str, ...] = ()) -> Path | None:
+    """Paths are often another machine's, so leading folders may go.
+
+    What is left must still tell the entry from its ``rivals``, which are the other splits.
+    """
+    parts = _parts(entry)
+    others = [_parts(rival) for rival in rivals if _parts(rival) != parts]
+    for dropped in range(len(parts)):
+        tail = parts[dropped:]
+        shared = any(tail in (other[-len(tail) :], ("images",)) for other in others)
+        if shared and set(parts[:dropped]) - {".."}:
+            return None
+        if found := find_path(base, tail):
+            return found
+    return None
 
 
 def _classes_in(path: Path) -> _Classes:
-    if path.suffix.lower() not in (".yaml", ".yml", ".data"):
-        return _Classes({number: line for number, (_, line) in enumerate(numbered_lines(path))})
+    if path.suffix.lower() not in SETTINGS_SUFFIXES:
+        lines = enumerate(map(str.strip, read_text(path).strip().splitlines()))
+        return _Classes({number: name for number, name in lines if name})
     settings = _settings(path)
-    names, shape = settings.get("names"), settings.get("kpt_shape", [])
+    names, shape = settings.get("names", []), settings.get("kpt_shape", [])
     if listing := _locate(names, path.parent):
-        require(listing.suffix != path.suffix, f"{path}: names must name a list of classes.")
+        is_list = listing.suffix.lower() not in SETTINGS_SUFFIXES
+        require(is_list, f"{path}: names must name a list of classes.")
         return _classes_in(listing)
     require(
         isinstance(names, list | dict),
-        f"{path}: names must list the classes, or name a file that does.",
+        f"{path}: names must list the classes, or name a file that does. {names!r} is neither.",
     )
-    pairs = list(names.items() if isinstance(names, dict) else enumerate(names or ()))
+    pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
     require(
-        all(isinstance(own, str) for _, own in pairs), f"{path}: each entry of names must be text."
+        all(isinstance(name, str) and name.strip() for _, name in pairs),
+        f"{path}: each entry of names must be text. Put quotes around one that starts with #.",
     )
-    return _Classes(
-        {int(as_number(key, f"{path}: a key of names")): own.strip() for key, own in pairs},
-        tuple(int(as_number(own, f"{path}: kpt_shape")) for own in shape),
+    point_shape = tuple(int(as_number(side, f"{path}: kpt_shape")) for side in shape)
+    require(
+        not shape or (point_shape[1:] in ((2,), (3,)) and point_shape[0] > 0),
+        f"{path}: kpt_shape must be the number of keypoints, then 2 or 3.",
     )
+    numbered = {int(as_number(key, f"{path}: a key of names")): name.strip() for key, name in pairs}
+    return _Classes(numbered, point_shape)
 
 
 def _classes_near(folder: Path) -> _Classes:
-    for place in (folder, *folder.absolute().parents[:2]):
-        listings = (own for pattern in _NAME_FILES for own in sorted(place.glob(pattern)))
+    for place in (folder, _twin(folder, "images", "labels"), *folder.absolute().parents[:2]):
+        files = files_in(place, ".txt", ".names", ".labels")
+        listings = (
+            path for name in _NAME_FILES for path in files if Path(path.name.lower()).match(name)
+        )
         if path := find_settings(place) or next(listings, None):
             return _classes_in(path)
     return _Classes({})
 
 
 def splits_of(path: Path) -> dict[str, Callable[[Path | None], Dataset]]:
-    """The splits that a settings file names, as far as they are there."""
-    settings, classes, splits = _settings(path), _classes_in(path), {}
-    bases = [own for own in (_locate(settings.get("path"), path.parent), path.parent) if own][::-1]
-
-    def read(places: list[Path], images: Path | None) -> Dataset:
-        return Dataset(own for place in places for own in read_yolo(place, images, classes))
-
-    for name in _SPLITS:
-        entries = (
-            settings.get(name) if isinstance(settings.get(name), list) else [settings.get(name)]
-        )
-        if places := [place for own in entries or () if (place := _locate(own, *bases))]:
-            splits[name] = functools.partial(read, places)
-    return splits  # type: ignore[return-value]
+    """Every split that a settings file names. One that is not there is refused when it is read."""
+    entries = {
+        key: [str(entry) for entry in value] if isinstance(value, list) else [value]
+        for key, value in _settings(path).items()
+        if value not in ("", "null", "None", "~", []) and _is_split(key, value)
+    }
+    return {name: functools.partial(_read_split, path, name, entries) for name in entries}
 
 
-def label_files(folder: Path) -> list[Path]:
-    return [
-        own
-        for own in list_files(folder, _TEXT)
-        if own.stem.lower().split(".")[0] not in RESERVED_STEMS
-    ]
+def _is_split(key: str, value: Any) -> bool:
+    """CVAT lists each subset under the name that its user gave it."""
+    if split_name(key) in SPLITS:
+        return isinstance(value, str | list)
+    return key != "names" and isinstance(value, str) and value.lower().endswith(f"{key}.txt")
 
 
-def holds_yolo(files: list[Path]) -> bool:
-    """Whether the first files with any content start with five or more numbers."""
-    some = [own for own in files[:200] if own.stat().st_size][:3]
-    starts = [
-        own.read_bytes()[:400].removeprefix(b"\xef\xbb\xbf").replace(b"\0", b"").split()[:5]
-        for own in some
-    ]
-    return any(
-        len(words) == 5 and words[-1][:1].isdigit() and words[1][:1].isdigit() for words in starts
+def _root(path: Path) -> Path:
+    """The folder that the key ``path`` names. If the set was moved, the file lies in it."""
+    entry, folder = str(_settings(path).get("path", "")), path.parent
+    if root := _locate(entry, folder):
+        return root
+    parts = _parts(entry)
+    moved = not parts or PureWindowsPath(entry).anchor or parts[0] in ("..", "~", "null")
+    require(
+        moved or parts[-1] == folder.resolve().name,
+        f"{path}: path is {entry}, which does not exist. Correct that line, or remove it.",
     )
+    return folder
 
 
-def _swap(path: Path, old: str, new: str) -> Path:
-    """Ultralytics keeps labels where the last folder called images is called labels."""
-    parts = list(path.absolute().parts if old not in path.parts else path.parts)
-    if old in parts:
-        parts[len(parts) - 1 - parts[::-1].index(old)] = new
-    return Path(*parts)
+def _read_split(
+    path: Path, name: str, entries: dict[str, list[str]], images: Path | None
+) -> Dataset:
+    root, rivals = _root(path), tuple(entry for split in entries.values() for entry in split)
+    pairs: list[Pair] = []
+    for entry in entries[name]:
+        # An export without its pictures still has the labels.
+        labels = re.sub(r"\bimages\b", "labels", entry)
+        place = _locate(entry, root, rivals) or find_path(root, _parts(labels))
+        if place is None:
+            raise MissingSplitError(f"{path}: {name} is {entry}, which does not exist.")
+        pairs += _pair(place, images, is_split=True)
+    if pairs and not any(labels for _, labels in pairs):
+        raise MissingSplitError(f"{path}: no picture of {name} has a label file.")
+    return _read_pairs(pairs, _classes_in(path))
 
 
-def read_yolo(source: Path, images: Path | None, classes: _Classes | None = None) -> Dataset:
+def read_settings(path: Path, images: Path | None) -> Dataset:
+    """All splits, with each picture once."""
+    splits, samples, missing = splits_of(path), {}, []
+    if not splits:
+        classes = _classes_in(path)
+        return _read_pairs(_pair(path.parent, images), classes)
+    for read in splits.values():
+        try:
+            samples.update({sample.name: sample for sample in read(images)})
+        except MissingSplitError as error:
+            missing.append(str(error))
+    require(samples or not missing, " ".join(missing))
+    for message in missing:
+        warn(f"{message} That split was left out.")
+    return Dataset(samples[name] for name in sorted(samples, key=natural_order))
+
+
+def read_yolo(source: Path, images: Path | None) -> Dataset:
     """``source`` is a folder of labels or pictures, one label file, or a list of pictures."""
-    folder = source if source.is_dir() else source.parent
-    classes = classes or _classes_near(folder)
-    if source.is_dir() or holds_yolo([source]) or not numbered_lines(source):
-        pairs = _pair_files(source, images)
-    else:
-        finder = PictureFinder.near(folder, images)
-        listed = [finder.find(line) for _, line in numbered_lines(source)]
-        pairs = [(own, _labels_of(own)) for own in listed]
-    return Dataset(read_each(lambda pair: _read_picture(*pair, classes), pairs))
+    pairs = _pair(source, images)
+    require(any(labels for _, labels in pairs), f"{source}: none of its pictures has a label file.")
+    return _read_pairs(pairs, _classes_near(source if source.is_dir() else source.parent))
 
 
-def _labels_of(picture: Path) -> Path:
-    beside = picture.with_suffix(".txt")
-    return beside if beside.is_file() else _swap(beside, "images", "labels")
+def holds_yolo(folder: Path) -> bool:
+    return any(map(_has_rows, _text_files(folder)))
 
 
-def _pair_files(source: Path, images: Path | None) -> list[tuple[Path, Path]]:
-    files = label_files(source) if source.is_dir() else [source]
-    files = files or label_files(_swap(source, "images", "labels"))
+def _has_rows(path: Path) -> bool:
+    return bool(_FIRST_ROW.search(glimpse(path)))
+
+
+def _text_files(folder: Path) -> list[Path]:
+    """Those in folders called labels if there are any, since others are then notes."""
+    files = list_files(_twin(folder, "images", "labels"), _TEXT) or list_files(folder, _TEXT)
+    return [path for path in files if "labels" in map(str.lower, path.parts[-4:])] or files
+
+
+def _twin(folder: Path, old: str, new: str) -> Path:
+    """Ultralytics keeps labels where the last folder called images is called labels.
+
+    A folder that has no such twin stands for itself.
+    """
+    for parts in (folder.parts, folder.absolute().parts):
+        if places := [index for index, part in enumerate(parts) if part.lower() == old]:
+            above, below = parts[: places[-1]], parts[places[-1] + 1 :]
+            return find_path(Path(*above), (new, *below)) or folder
+    return folder
+
+
+def _pair(source: Path, images: Path | None, is_split: bool = False) -> list[Pair]:
+    if source.is_dir():
+        pairs = list(_pair_files(_text_files(source), images))
+        return pairs + _backgrounds(source, pairs, is_split, images)
+    if not is_split and (_has_rows(source) or not numbered_lines(source)):
+        return [(_finder(source.parent, images).find(source.stem), source)]
+    return list(_pair_listed(source, images))
+
+
+def _finder(labels: Path, images: Path | None) -> PictureFinder:
+    if images:
+        inner = [images.joinpath(*labels.parts[-depth:]) for depth in (3, 2, 1)]
+        return PictureFinder([*(path for path in inner if path.is_relative_to(images)), images])
+    near = PictureFinder.near(labels, None).folders
+    beside_labels = labels.absolute().parent.parent / "images"
+    return PictureFinder([_twin(labels, "labels", "images"), *near, beside_labels])
+
+
+def _pair_files(files: list[Path], images: Path | None) -> Iterator[Pair]:
+    """A text file with neither rows nor a picture is a note."""
+    finders = {folder: _finder(folder, images) for folder in {path.parent for path in files}}
+    for path in files:
+        picture = finders[path.parent].find(path.stem)
+        if (picture.is_file() and path.stem.lower() not in RESERVED_STEMS) or _has_rows(path):
+            yield picture, path
+
+
+def _backgrounds(
+    folder: Path, pairs: list[Pair], is_split: bool, images: Path | None
+) -> list[Pair]:
+    """Ultralytics takes a picture without a file for a background. Elsewhere it is unfinished."""
+    taken = {picture.absolute() for picture, _ in pairs}
+    places = {_twin(folder, "labels", "images").absolute()}
+    if not is_split:
+        places |= {picture.parent for picture in taken if picture.is_file()}
+    pictures = sorted({picture for place in places for picture in list_files(place)})
+    rest = [path for path in without_label_maps(pictures, folder) if path not in taken]
+    parents = {path.parent for path in rest}
+    finished = {path for path in parents if is_split or _twin(path, "images", "labels") != path}
+    if images:
+        finished = {path for path in finished if path.is_relative_to(images.absolute())}
+    if skipped := [path for path in rest if path.parent not in finished]:
+        warn(
+            f"{skipped[0]}: it has no label file, like {len(skipped) - 1} more. "
+            "They were left out. A background needs an empty one."
+        )
+    return [(path, None) for path in rest if path.parent in finished]
+
+
+def _pair_listed(listing: Path, images: Path | None) -> Iterator[Pair]:
+    finder = PictureFinder.near(listing.parent, images)
 
     @functools.cache
-    def finder(folder: Path) -> PictureFinder:
-        near = PictureFinder.near(folder, images).folders
-        return PictureFinder(
-            near
-            if images
-            else [
-                _swap(folder, "labels", "images"),
-                *near,
-                folder.absolute().parent.parent / "images",
-            ]
-        )
+    def label_files(listed: Path, found: Path) -> dict[str, Path]:
+        """By stem. They lie where the list says, even if the pictures do not."""
+        entries = (str(listed), re.sub(r"\bimages\b", "labels", str(listed)))
+        as_listed = [_locate(entry, listing.parent) for entry in entries]
+        as_found = [found, _twin(found, "images", "labels")]
+        folders = [*as_found, listing.parent, *as_listed] if images else [*as_listed, *as_found]
+        files = (path for folder in folders if folder for path in files_in(folder, ".txt"))
+        return {path.stem.casefold(): path for path in files if path != listing}
 
-    pairs = [(finder(own.parent).find(own.stem), own) for own in files]
-    taken = {picture.absolute() for picture, _ in pairs}
-    folders = sorted({own.parent for own in taken if own.is_file()}) if source.is_dir() else []
-    rest = [
-        own
-        for folder in folders
-        for own in list_files(folder)
-        if own.parent == folder and own not in taken
-    ]
-    # Ultralytics takes a picture without a file for a background. Elsewhere it may be unfinished.
-    backgrounds = [
-        own
-        for own in rest
-        if not images
-        and _swap(own, "images", "labels") != own
-        and _swap(own, "images", "labels").parent.is_dir()
-    ]
-    if skipped := sorted(set(rest) - set(backgrounds)):
-        warn(
-            f"{skipped[0]}: it has no label file, like {len(skipped) - 1} more. They were left "
-            "out. "
-            "A background needs an empty one."
-        )
-    return pairs + [(own, _labels_of(own)) for own in backgrounds]
+    for _, line in numbered_lines(listing):
+        if line[0] != "#" or is_picture_name(line):
+            picture = finder.find(line)
+            files = label_files(Path(*_parts(line)[:-1]), picture.parent)
+            yield picture, files.get(picture.stem.casefold())
 
 
-def _read_picture(picture: Path, labels: Path, classes: _Classes) -> Sample:
-    size = size_for_shares(picture)
-    lines = numbered_lines(labels) if labels.is_file() else []
-    return as_sample(picture, list(read_each(lambda line: _mark(*line, size, classes), lines)))
+def _read_pairs(pairs: list[Pair], classes: _Classes) -> Dataset:
+    def rows_of(path: Path | None) -> list[Row]:
+        lines = numbered_lines(path) if path and path.is_file() else []
+        filled = ((where, line) for where, line in lines if line[0] != "#")
+        return list(read_each(lambda entry: parse_row(*entry, classes.names), filled))
 
+    def read_picture(entry: tuple[Pair, list[Row]]) -> Sample:
+        (picture, labels), rows = entry
+        mark = functools.partial(as_mark, columns=columns, size=size_for_shares(picture))
+        ignored = read_each(mark, rows_of(labels and labels.with_suffix(IGNORED_SUFFIX)))
+        marks = [*read_each(mark, rows), *(replace(item, ignore=True) for item in ignored)]
+        return as_sample(picture, marks)
 
-def _mark(where: str, line: str, size: tuple[int, int], classes: _Classes) -> Mark:
-    words = line.split()
-    require(
-        len(words) >= 5,
-        f"{where} has {len(words)} values, but class, x, y, width and height are needed.",
-    )
-    number, *values = (as_number(own, f"{where}: a value") for own in words)
-    if not number.is_integer() or number < 0 or (classes.names and number not in classes.names):
-        known = f" of the {len(classes.names)} that are named" if classes.names else "'s number"
-        raise PartwiseError(f"{where}: {words[0]} is no class{known}.")
-    label, rest = classes.names.get(int(number), str(int(number))), np.array(values[4:])
-    posed = len(classes.point_shape) == 2 and len(rest) == np.prod(classes.point_shape) > 0
-    shares = np.reshape(
-        values[: 4 if posed else len(values) // 2 * 2], (-1, 2)
-    )  # a last odd one is a score
-    require(
-        shares.max() <= 2,
-        f"{where}: {shares.max():g} is no share of the picture's size. YOLO's values lie in 0..1.",
-    )
-    if len(shares) > 2:
-        return Mark.of_rings(where, label, [shares * size])
-    middle, extent = shares * size
-    rows = rest.reshape(classes.point_shape) if posed else np.empty((0, 2))
-    points: dict[str, Any] = {
-        str(k): own[:2] * size if own[-1] else (np.nan, np.nan) for k, own in enumerate(rows)
-    }
-    return Mark(where, label, [*(middle - extent / 2), *(middle + extent / 2)], points=points)
+    entries = list(read_each(lambda pair: (pair, rows_of(pair[1])), pairs))
+    columns = columns_of([row for _, rows in entries for row in rows], classes.point_shape)
+    return Dataset(read_each(read_picture, entries))

@@ -63,6 +63,8 @@ def check_dataset(path: PathLike, *, jobs: int | None = None, **options: Any) ->
             dataset = read_dataset(path, **options)
             usable = Dataset(map(without_specks, decodable(readable(dataset), jobs)))
             errors += _damaged_masks(usable)
+            if not dataset.counts():
+                errors.append(f"{path}: no picture has an object to learn from or to score.")
         except PartwiseError as error:
             if not errors or not Path(path).exists():
                 raise
@@ -70,9 +72,11 @@ def check_dataset(path: PathLike, *, jobs: int | None = None, **options: Any) ->
             errors.append(str(error))
         finally:
             faults.reset(token)
-    errors += [str(own.message) for own in caught if own.category is SkippedPictureWarning]
-    notes = [str(own.message) for own in caught if own.category is PartwiseWarning]
-    labels = dict(sorted(Counter(name for own in dataset for name in own.labels.tolist()).items()))
+    errors += [str(note.message) for note in caught if note.category is SkippedPictureWarning]
+    notes = [str(note.message) for note in caught if note.category is PartwiseWarning]
+    labels = dict(
+        sorted(Counter(name for sample in dataset for name in sample.labels.tolist()).items())
+    )
     return Check(
         images=len(dataset),
         objects=sum(labels.values()),
@@ -80,16 +84,18 @@ def check_dataset(path: PathLike, *, jobs: int | None = None, **options: Any) ->
         problems=list(dict.fromkeys([*errors, *notes, *_doubts(dataset)])),
         errors=len(errors),
         backgrounds=len(dataset) - len(dataset.labelled()),
-        ignored=sum(int(own.ignore.sum()) for own in dataset),
-        with_masks=sum(len(own.boxes) for own in dataset if own.outlines),
-        with_points=sum(int(np.isfinite(own.points).any(axis=(1, 2)).sum()) for own in dataset),
+        ignored=sum(int(sample.ignore.sum()) for sample in dataset),
+        with_masks=sum(len(sample.boxes) for sample in dataset if sample.outlines),
+        with_points=sum(
+            int(np.isfinite(sample.points).any(axis=(1, 2)).sum()) for sample in dataset
+        ),
         sizes={name: _sizes(dataset, name) for name in labels},
         training=_costs(usable),
     )
 
 
 def _damaged_masks(dataset: Dataset) -> Iterator[str]:
-    for outline in (own for sample in dataset for own in sample.outlines or ()):
+    for outline in (outline for sample in dataset for outline in sample.outlines or ()):
         try:
             outline()
         except PartwiseError as error:
@@ -102,17 +108,19 @@ def _doubts(dataset: Dataset) -> Iterator[str]:
         for first, second in np.argwhere(np.triu(iou(boxes, boxes) > _SAME_IOU, 1)).tolist():
             names = " and ".join(dict.fromkeys(sample.labels[[first, second]].tolist()))
             yield f"{sample.name}: boxes {first + 1} and {second + 1} ({names}) coincide."
-    for path, count in Counter(own.path for own in dataset if own.path).items():
+    for path, count in Counter(sample.path for sample in dataset if sample.path).items():
         if count > 1:
             yield f"{path}: it is listed {count} times. Give it one entry."
 
 
 def _sizes(dataset: Dataset, name: str) -> dict[str, list[float]]:
-    width, height = np.concatenate([sizes(own.boxes[own.labels == name]) for own in dataset]).T
+    width, height = np.concatenate(
+        [sizes(sample.boxes[sample.labels == name]) for sample in dataset]
+    ).T
     columns = {"width": width, "height": height, "aspect": width / height}
     return {
-        key: np.percentile(own, [0, 10, 50, 90, 100]).round(2).tolist()
-        for key, own in columns.items()
+        key: np.percentile(column, [0, 10, 50, 90, 100]).round(2).tolist()
+        for key, column in columns.items()
     }
 
 
@@ -131,17 +139,19 @@ def _costs(dataset: Dataset) -> dict[str, dict[str, int]]:
             if names[1:]
             else {}
         )
-    classes = [np.concatenate([sizes(own.objects(name)) for own in dataset]) for name in names]
+    classes = [
+        np.concatenate([sizes(sample.objects(name)) for sample in dataset]) for name in names
+    ]
     cell = min(
-        least_side(own, 8 * area_in_cells(own) ** 0.5) / area_in_cells(own) ** 0.5
-        for own in classes
+        least_side(extents, 8 * area_in_cells(extents) ** 0.5) / area_in_cells(extents) ** 0.5
+        for extents in classes
     )
     areas = [
-        np.prod(read_header(own.image).size) * (4 if crops and len(own.boxes) else 1)
-        for own in dataset
+        np.prod(read_header(sample.image).size) * (4 if crops and len(sample.boxes) else 1)
+        for sample in dataset
     ]
     cells = _PYRAMID * sum(areas) / cell**2 / 1e6
-    shapes = min(sum(len(choose_aspects(own, None)) for own in classes), _MOST_SHAPES)
+    shapes = min(sum(len(choose_aspects(extents, None)) for extents in classes), _MOST_SHAPES)
     return {
         method: {
             "seconds": round(float(np.dot(seconds, (1, shapes, cells * (1 + shapes) / 3)))),
