@@ -89,7 +89,7 @@ def _video_frames(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
         options = {"protocol_whitelist": "none"}
         with (
             path.open("rb") as file,
-            av.open(file, options=options, metadata_errors="replace") as video,
+            av.open(file, container_options=options, metadata_errors="replace") as video,
         ):
             stream = video.streams.best("video") or video.streams.video[0]
             for time, frame in _timed(_decode_all(video, stream), video, stream):
