@@ -68,6 +68,7 @@ EXPORTS = {
     "yolo below path": YOLO
     | {"data.yaml": f"path: v2\n{YAML}", "labels/train/a.txt": ""}
     | {"v2/images/train/a.png": None, "v2/labels/train/a.txt": ROW},
+    "yolo with old line ends": YOLO | {"data.yaml": f"nc: 1\n{YAML}".replace("\n", "\r")},
     "yolo moved": YOLO | {"data.yaml": "train: C:\\set\\images\\train \nnames: [cat]"},
     "yolo with a confidence": YOLO | {"labels/train/a.txt": f"{ROW} 0.9"},
     "yolo with a track": YOLO | {"labels/train/a.txt": f"{ROW} 17"},
@@ -128,6 +129,7 @@ def test_a_turned_box_gives_the_upright_one_around_it(tmp_path, files):
         ({"l.csv": "file,label,x,y\na.png,cat,1,1"}, r"columns \(file, label, x, y\) give no box"),
         ({"l.csv": "file,cx,cy,w,h,angle\na.png,20,15,20,10,1.5"}, "degrees or radians"),
         ({"a.xml": voc(), "b.xml": "", "a.png": None}, "b.xml: not valid XML"),
+        ({"labels.json": "", "a.png": None}, "labels.json: if this holds labels"),
     ],
 )
 def test_what_is_unclear_is_refused_with_its_cause(tmp_path, files, message):
@@ -288,10 +290,20 @@ def test_a_dot_map_is_no_yolo_background(tmp_path, rng):
 def test_drawings_may_have_a_class_called_dots(tmp_path):
     files = dict.fromkeys(["dots/1.png", "lines/1.png", "lines/1_copy.png"])
     assert read(tmp_path, files).counts() == {"dots": 1, "lines": 2}
+    with pytest.raises(pw.PartwiseError, match="dot map"):
+        read(tmp_path, {"lines/1_dots.png": None})
 
 
-def test_a_set_without_objects_is_a_problem(tmp_path):
-    found = pw.check_dataset(write(tmp_path, YOLO | {"labels/train/a.txt": ""}))
+def test_pictures_of_another_split_are_no_backgrounds(tmp_path):
+    files = {"labels/train/a.txt": ROW, "labels/val/b.txt": ROW, "classes.txt": "cat"}
+    files |= dict.fromkeys(["images/a.png", "images/b.png"])
+    assert summary(read(tmp_path, files, split="train")) == CAT
+
+
+@pytest.mark.parametrize("settings", [YAML, ""])
+def test_a_set_without_objects_is_a_problem(tmp_path, settings):
+    files = YOLO | {"data.yaml": settings, "labels/train/a.txt": ""}
+    found = pw.check_dataset(write(tmp_path, files))
     assert (found.images, found.errors) == (1, 1)
     assert "no picture has an object" in found.problems[0]
 

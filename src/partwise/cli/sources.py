@@ -31,12 +31,12 @@ def gather_pictures(
     paths = []
     for source in sources:
         if source.is_dir():
-            inner = [own.resolve() for own in outputs if source.resolve() in own.resolve().parents]
-            found = list_pictures(source)
+            places = (output.resolve() for output in outputs)
+            inner = [place for place in places if source.resolve() in place.parents]
             paths += [
-                own
-                for own in found
-                if not (inner and any(map(own.resolve().is_relative_to, inner)))
+                path
+                for path in list_pictures(source)
+                if not (inner and any(map(path.resolve().is_relative_to, inner)))
             ]
         else:
             paths.append(source)

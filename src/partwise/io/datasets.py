@@ -26,7 +26,15 @@ from partwise.io.imglab import read_imglab
 from partwise.io.labelme import is_labelme, read_labelme
 from partwise.io.masks import are_masks, attach_masks, pair_with_masks, read_masked
 from partwise.io.tables import open_table, read_table, why_no_table
-from partwise.io.text import files_of, format_of, glimpse, numbered_lines, parse_json, parse_xml
+from partwise.io.text import (
+    files_of,
+    format_of,
+    glimpse,
+    numbered_lines,
+    parse_json,
+    parse_xml,
+    parses,
+)
 from partwise.io.voc import find_annotations, find_splits, read_voc, read_voc_split
 
 _TABLES = (".csv", ".tsv")
@@ -225,7 +233,11 @@ def _refuse_unread_labels(folder: Path) -> None:
         raise PartwiseError(f"{why_no_table(table)}. {advice}")
     stems = {path.stem for path in list_files(folder)}
     beside = [path for path in list_files(folder, _SIDECARS) if path.stem in stems]
-    for path in [*beside, *filter(_names_pictures, files_in(folder, ".json", ".xml"))]:
+    documents = files_in(folder, ".json", ".xml")
+    for path in [
+        *beside,
+        *(path for path in documents if _names_pictures(path) or not parses(path)),
+    ]:
         raise PartwiseError(f"{path}: if this holds labels, their format is not known. {advice}")
 
 

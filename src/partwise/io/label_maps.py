@@ -42,8 +42,8 @@ def find_label_maps(pictures: Sequence[Path], folder: Path) -> list[Path]:
         inside = path.absolute().is_relative_to(root)
         folders = str(path.absolute().parent.relative_to(root)) if inside else ""
         ending = _ENDING.search(path.stem.lower())
-        if word := _WORD.search(path.stem.lower()):
-            kind = "name", word[0]
+        if words := list(_WORD.finditer(path.stem.lower())):
+            kind = "name", words[-1][0]
         elif word := _WORD.search(folders.lower()):
             kind = "folder", word[0]
         elif ending and (path.parent, path.stem[: ending.start()]) in stems:
@@ -54,17 +54,33 @@ def find_label_maps(pictures: Sequence[Path], folder: Path) -> list[Path]:
             kind = "picture", ""
         kinds.setdefault(kind, []).append(path)
     plain = kinds.pop(("picture", ""), [])
-    drawn = {kind: paths for kind, paths in kinds.items() if plain and look_drawn(paths)}
+    drawn = {
+        kind: paths
+        for kind, paths in kinds.items()
+        if all(look_drawn([path]) for path in paths[:_SAMPLED])
+    }
+    plain += [path for kind, paths in kinds.items() if kind not in drawn for path in paths]
+    if not plain:
+        return []
     if drawn and look_drawn(plain):
         # Among drawings only a name counts, and "dots" may be a class beside "lines".
-        parent = plain[0].absolute().parent
-        in_classes = parent != root and parent.name.lower() not in PICTURE_FOLDERS
-        drawn = {kind: drawn[kind] for kind in drawn if kind[0] != "twin" and not in_classes}
+        parents = {path.absolute().parent for path in plain}
+        in_classes = not any(
+            path == root or path.name.lower() in PICTURE_FOLDERS for path in parents
+        )
+        drawn = {
+            kind: paths
+            for kind, paths in drawn.items()
+            if kind[0] != "twin" and (not in_classes or paths[0].absolute().parent in parents)
+        }
     return [path for paths in drawn.values() for path in paths]
 
 
-def without_label_maps(pictures: Sequence[Path], folder: Path) -> list[Path]:
-    maps = set(find_label_maps(pictures, folder))
+def without_label_maps(
+    pictures: Sequence[Path], folder: Path, among: Sequence[Path] = ()
+) -> list[Path]:
+    """``among`` is all of the folder's pictures, if only some are in question."""
+    maps = set(pictures) & set(find_label_maps(among or pictures, folder) if pictures else ())
     if maps:
         warn(
             f"{min(maps)}: it is a mask or a dot map, like {len(maps) - 1} more. "

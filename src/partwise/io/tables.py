@@ -132,13 +132,13 @@ def _via_table(path: Path, rows: Iterable[Row]) -> Table:
         (where, {_title(key): cell for key, cell in via.plain_cells(where, row).items()})
         for where, row in rows
     ]
-    table = Table(path, list(dict.fromkeys(title for _, row in plain for title in row)), plain)
-    attributes = table.titles[5:]
+    found = dict.fromkeys(title for _, row in plain for title in row)
+    attributes = [title for title in found if title not in via.PLAIN_TITLES]
     if len(attributes) == 1 and attributes[0] not in _IGNORED:  # it is the class, by any name
         for _, row in plain:
             row["label"] = row.get(attributes[0], "")
-        table.titles[5] = "label"
-    return table
+        attributes = ["label"]
+    return Table(path, [*via.PLAIN_TITLES, *attributes], plain)
 
 
 def why_no_table(path: Path) -> str:

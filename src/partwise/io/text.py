@@ -78,11 +78,11 @@ def files_of(format: str, files: list[Path]) -> list[Path]:
     if format not in formats.values():
         return []
     return [
-        path for path, found in formats.items() if found == format or not (found or _parses(path))
+        path for path, found in formats.items() if found == format or not (found or parses(path))
     ]
 
 
-def _parses(path: Path) -> bool:
+def parses(path: Path) -> bool:
     try:
         parse_xml(path) if path.suffix.lower() == ".xml" else parse_json(path)
     except PartwiseError:

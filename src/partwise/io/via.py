@@ -10,6 +10,7 @@ from partwise.io.marks import ellipse
 
 SHAPE_TITLE = "regionshapeattributes"
 _BOX_TITLES = ("xmin", "ymin", "xmax", "ymax")
+PLAIN_TITLES = ("filename", *_BOX_TITLES)
 
 
 def plain_cells(where: str, row: dict[str, str]) -> dict[str, str]:

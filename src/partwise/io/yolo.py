@@ -1,6 +1,7 @@
 """YOLO: one text file a picture, in Darknet's layout or in that of Ultralytics."""
 
 import functools
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -29,7 +30,7 @@ IGNORED_SUFFIX = ".ignore"  # rows beside a label file, which YOLO has no flag f
 RESERVED_STEMS = ("classes", "labels", "train", "val", "valid", "validation", "test")
 _TEXT = frozenset({".txt"})
 _NAME_FILES = ("classes.txt", "*.names", "*.labels", "labels.txt")
-_SETTINGS_KEY = re.compile(rb"(?im)(^|[{,])\W*(names|train)\W?\s*[:=]")
+_SETTINGS_KEY = re.compile(rb"(?im)(^|[\r{,])\W*(names|train)\W?\s*[:=]")
 _FIRST_ROW = re.compile(rb"(?m)^\W*\d[\d.]*([ \t]+-?[\d.][\d.,eE+-]*){4}")
 Pair = tuple[Path, Path | None]  # a picture and its label file
 
@@ -178,7 +179,7 @@ def read_settings(path: Path, images: Path | None) -> Dataset:
         return _read_pairs(_pair(path.parent, images), classes)
     for read in splits.values():
         try:
-            samples.update({sample.name: sample for sample in read(images)})
+            samples.update({Path(sample.name).absolute(): sample for sample in read(images)})
         except MissingSplitError as error:
             missing.append(str(error))
     require(samples or not missing, " ".join(missing))
@@ -195,7 +196,12 @@ def read_yolo(source: Path, images: Path | None) -> Dataset:
 
 
 def holds_yolo(folder: Path) -> bool:
-    return any(map(_has_rows, _text_files(folder)))
+    """Whether a file has rows, or all are empty and stand for backgrounds."""
+    files = _text_files(folder)
+    if any(map(_has_rows, files)):
+        return True
+    paired = [labels for _, labels in _pair_files(files, None) if labels]
+    return bool(paired) and not any(glimpse(path).strip() for path in paired)
 
 
 def _has_rows(path: Path) -> bool:
@@ -251,16 +257,14 @@ def _backgrounds(
     folder: Path, pairs: list[Pair], is_split: bool, images: Path | None
 ) -> list[Pair]:
     """Ultralytics takes a picture without a file for a background. Elsewhere it is unfinished."""
-    taken = {picture.absolute() for picture, _ in pairs}
-    places = {_twin(folder, "labels", "images").absolute()}
-    if not is_split:
-        places |= {picture.parent for picture in taken if picture.is_file()}
-    pictures = sorted({picture for place in places for picture in list_files(place)})
-    rest = [path for path in without_label_maps(pictures, folder) if path not in taken]
+    taken = {os.path.abspath(picture) for picture, _ in pairs}  # noqa: PTH100 (links stay apart)
+    pictures = list_files(_twin(folder, "labels", "images"))
+    rest = [path for path in pictures if os.path.abspath(path) not in taken]  # noqa: PTH100
+    rest = without_label_maps(rest, folder, among=pictures)
     parents = {path.parent for path in rest}
     finished = {path for path in parents if is_split or _twin(path, "images", "labels") != path}
     if images:
-        finished = {path for path in finished if path.is_relative_to(images.absolute())}
+        finished = {path for path in finished if path.resolve().is_relative_to(images.resolve())}
     if skipped := [path for path in rest if path.parent not in finished]:
         warn(
             f"{skipped[0]}: it has no label file, like {len(skipped) - 1} more. "
