@@ -4,22 +4,30 @@ A crop has no surroundings, so it offers no badly placed windows and no box to r
 Pasted on a background, it offers both.
 """
 
+import contextlib
 import functools
 import math
+from collections import Counter
 from collections.abc import Sequence
+from statistics import median
 
 import numpy as np
 
 from partwise.core.arrays import Floats
 from partwise.core.boxes import areas
 from partwise.core.dataset import Dataset, Sample
-from partwise.core.errors import PictureError, log, require, skip_picture
+from partwise.core.errors import PartwiseError, PictureError, log, require, skip_picture
 from partwise.imaging.decode import as_pixels, read_header
 from partwise.imaging.octaves import Octaves
 
 _MAX_AREA = 80 * 80  # of a pasted crop: about what a window resolves
 _MAX_BACKGROUNDS, _BACKGROUND_AREA = 500, 320 * 240
 _FEATHER = 0.12  # of the crop's side
+_LEAST_BACKGROUND = 10  # in the areas of crops
+_PATCHES_A_CROP = 4  # in which background is counted
+_PATCH_SIDE = 4  # in pixels, once reduced
+_FLAT = 2.0  # the deviation of such a patch, in grey levels
+_MEASURED_CROPS = 50
 
 
 def is_crop(sample: Sample) -> bool:
@@ -33,25 +41,67 @@ def are_class_folders(dataset: Dataset) -> bool:
     return len(dataset.counts()) > 1 and all(map(is_crop, dataset))
 
 
+def _crops_by_class(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
+    """The crops of each class that consists mostly of crops."""
+    crops: dict[str, list[Sample]] = {}
+    for sample in filter(is_crop, samples):
+        crops.setdefault(str(sample.labels[0]), []).append(sample)
+    totals = Counter(label for sample in samples for label in sample.labels.tolist())
+    return {label: group for label, group in crops.items() if 2 * len(group) > totals[label]}
+
+
+def check_background(samples: Sequence[Sample]) -> None:
+    """Refuse a data set of tight crops that has too little background to learn from."""
+    backgrounds = [sample for sample in samples if not len(sample.boxes)]
+    for label, crops in _crops_by_class(samples).items():
+        require(
+            backgrounds,
+            f"The pictures of {label} are tight crops, which show no background to learn "
+            "from. Give a folder of pictures without the object as --negatives.",
+        )
+        require_background(crops, backgrounds)
+
+
+def require_background(crops: Sequence[Sample], backgrounds: Sequence[Sample]) -> None:
+    """Refuse backgrounds that are too small, too flat or too alike to set against the crops."""
+    some = crops[:: len(crops) // _MEASURED_CROPS + 1]
+    crop_area = min(median(math.prod(read_header(crop.image).size) for crop in some), _MAX_AREA)
+    patches: set[bytes] = set()
+    for background in backgrounds:
+        with contextlib.suppress(PictureError):  # training names it
+            patches.update(_textured_patches(background, crop_area))
+        if len(patches) >= _LEAST_BACKGROUND * _PATCHES_A_CROP:
+            return
+    raise PartwiseError(
+        f"There is too little background to learn from. Without flat and repeated areas, the "
+        f"pictures without the object are as large as {len(patches) // _PATCHES_A_CROP} of those "
+        f"with it, but at least {_LEAST_BACKGROUND} are needed. Give more varied pictures without "
+        "the object as --negatives, or label whole pictures with boxes."
+    )
+
+
+def _textured_patches(background: Sample, crop_area: float) -> list[bytes]:
+    """The patches that are not flat, so reduced that noise is averaged away."""
+    picture = Octaves.of(background.image)
+    scale = _PATCH_SIDE * math.sqrt(_PATCHES_A_CROP / crop_area)
+    rows, columns = (
+        max(round(side * scale / _PATCH_SIDE), 1) for side in (picture.height, picture.width)
+    )
+    pixels = picture.resize(scale, rows * _PATCH_SIDE, columns * _PATCH_SIDE)
+    patches = pixels.reshape(-1, rows, _PATCH_SIDE, columns, _PATCH_SIDE).transpose(1, 3, 0, 2, 4)
+    textured = patches.std(axis=(3, 4)).max(axis=2) > _FLAT
+    return [patch.tobytes() for patch in patches[textured]]
+
+
 def stage_crops(
     samples: Sequence[Sample], rng: np.random.Generator, max_crops: int
 ) -> tuple[list[Sample], set[str]]:
     """Paste the crops of each class that consists mostly of crops, and name those classes."""
-    crops: dict[str, list[Sample]] = {}
-    for sample in filter(is_crop, samples):
-        crops.setdefault(str(sample.labels[0]), []).append(sample)
-    totals = {
-        label: sum(int(np.sum(sample.labels == label)) for sample in samples) for label in crops
-    }
-    crops = {label: own for label, own in crops.items() if 2 * len(own) > totals[label]}
+    crops = _crops_by_class(samples)
     if not crops:
         return list(samples), set()
+    check_background(samples)
     backgrounds = [sample for sample in samples if not len(sample.boxes)]
-    require(
-        backgrounds,
-        f"The pictures of {', '.join(crops)} are tight crops, which show no background to learn "
-        "from. Give a folder of pictures without the object as --negatives.",
-    )
     backgrounds = _some(backgrounds, _MAX_BACKGROUNDS, rng)
 
     @functools.cache
