@@ -1,5 +1,6 @@
 """The built-in extractors by name, and their entries in model files."""
 
+from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any
 
@@ -64,35 +65,67 @@ def local_extractor(name: str, cell_size: int, bands: int = 3) -> LocalExtractor
     )
 
 
-def describe_extractor(extractor: object) -> dict[str, Any]:
-    """The entry of a model file's header. Of a user's own extractor, only the name is kept."""
-    try:
-        return _describe(extractor)
-    except KeyError as error:
-        return {"kind": "custom", "name": error.args[0].__qualname__}
-
-
-def _describe(value: Any) -> Any:
-    if isinstance(value, tuple | list):
-        return [_describe(item) for item in value]
+def describe_extractor(value: Any) -> Any:
+    """The entry of a model file's header. Of each piece of a user's code, only the name is kept."""
+    if isinstance(value, tuple | list | range):
+        return [describe_extractor(item) for item in value]
     if not callable(value):
-        return value.item() if hasattr(value, "item") else value
-    kind = _NAMES[type(value)]
-    return {"kind": kind} | {own.name: _describe(getattr(value, own.name)) for own in fields(value)}
+        return value.tolist() if hasattr(value, "tolist") else value
+    if type(value) not in _NAMES:
+        return {"kind": "custom", "name": getattr(value, "__qualname__", type(value).__qualname__)}
+    settings = {field.name: getattr(value, field.name) for field in fields(value)}
+    entries = {name: describe_extractor(setting) for name, setting in settings.items()}
+    return {"kind": _NAMES[type(value)]} | entries
 
 
 def restore_extractor(entry: Any, given: Any = None) -> Any:
+    """Rebuild what `describe_extractor` described.
+
+    ``given`` brings the user's code: the whole extractor, or its one custom piece.
+    """
+    names = _custom_names(entry)
+    if names and given is None:
+        raise PartwiseError(
+            f"it was trained with the extractor {' and '.join(names)}. Pass that to "
+            "partwise.load(path, extractor=...)"
+        )
+    if given is None or not isinstance(entry, dict):
+        return _build(entry, iter([given] * len(names)))
+    if entry["kind"] == "custom":
+        return given
+    pieces = _custom_pieces(given)
+    if len(pieces) == len(names):
+        restored = _build(entry, iter(pieces))
+        is_one_piece = bool(pieces) and pieces[0] is given
+        if is_one_piece or describe_extractor(restored) == describe_extractor(given):
+            return restored
+    remedy = "Pass the one that it was trained with" if names else "Leave out extractor="
+    raise PartwiseError(f"the extractor that was passed differs from its own. {remedy}")
+
+
+def _custom_names(entry: Any) -> list[str]:
+    if isinstance(entry, dict):
+        return [entry["name"]] if entry["kind"] == "custom" else _custom_names([*entry.values()])
     if isinstance(entry, list):
-        return tuple(map(restore_extractor, entry))
+        return [name for item in entry for name in _custom_names(item)]
+    return []
+
+
+def _custom_pieces(value: Any) -> list[Any]:
+    """The user's own callables in an extractor, in the order of its entry."""
+    if type(value) in _NAMES:
+        return _custom_pieces([getattr(value, field.name) for field in fields(value)])
+    if isinstance(value, tuple | list):
+        return [piece for item in value for piece in _custom_pieces(item)]
+    return [value] if callable(value) else []
+
+
+def _build(entry: Any, pieces: Iterator[Any]) -> Any:
+    if isinstance(entry, list):
+        return tuple(_build(item, pieces) for item in entry)
     if not isinstance(entry, dict):
         return entry
-    if entry["kind"] != "custom":
-        return _KINDS[entry["kind"]](
-            **{name: restore_extractor(own) for name, own in entry.items() if name != "kind"}
-        )
-    if given is None:
-        raise PartwiseError(
-            f"it was trained with the extractor {entry['name']}. Pass that to partwise.load(path, "
-            "extractor=...)"
-        )
-    return given
+    if entry["kind"] == "custom":
+        return next(pieces)
+    settings = {name: _build(item, pieces) for name, item in entry.items() if name != "kind"}
+    return _KINDS[entry["kind"]](**settings)
