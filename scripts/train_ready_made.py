@@ -15,11 +15,13 @@ sys.path.insert(0, str(ROOT / "benchmarks"))
 
 def face(data: Path):
     import faces
+    import validation
 
     model = pw.CascadeDetector().fit(faces.training_set(data))
     model.classes_, test = ["face"], faces.cmu_mit(data)
     # Its held-out faces are crops, which outnumber the backgrounds as they never do in photographs.
-    model.threshold_ = 0.95
+    f1s = validation.face_f1s(data)
+    model.threshold_ = max(f1s, key=f1s.get)
     return model, {
         "finds": "Upright faces seen from the front, from 29 px. The box holds the whole head.",
         "credit": "Caltech 10,000 Web Faces (Angelova, Abu-Mostafa and Perona), as cropped by "
