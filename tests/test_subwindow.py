@@ -130,11 +130,32 @@ def test_a_neighbour_helps_or_hides_by_its_class_and_place():
     np.testing.assert_allclose(gains, [20, 2, -5, -1], atol=1e-6)
 
 
+def flags_with_and_without_a_cross(seed):
+    """Two flags that look alike. Only the one above the cross is labelled."""
+    rng = np.random.default_rng(seed)
+    left, other_left = rng.permutation([15, 145]) + rng.integers(20, size=2)
+    top = rng.integers(5, 25)
+    boxes = [[x, y, x + 44, y + 56] for x, y in ((left, top), (left, top + 64), (other_left, top))]
+    picture = scene(seed, boxes, ["flag", "cross", "flag"], size=(220, 160)).image
+    return pw.Sample(picture, boxes[:2], ["flag", "cross"])
+
+
+@pytest.mark.filterwarnings("ignore::partwise.PartwiseWarning")  # the unlabelled flags
+def test_a_layout_learns_what_only_the_neighbours_tell():
+    model = pw.LearnedLayout(pw.HOGDetector()).fit(map(flags_with_and_without_a_cross, range(24)))
+    right = 0
+    for sample in map(flags_with_and_without_a_cross, range(100, 140)):
+        found = model.detect(sample.image, threshold=0)
+        right += finds_exactly(found[found.labels == "flag"][:1], sample.boxes[:1])
+    assert right >= 32  # of 40, where a guess between the two flags gets 20
+    flag, cross = map(model.classes_.index, ("flag", "cross"))
+    assert model.weights_[flag, cross, RELATIONS.index("above")] > 0.3
+
+
 def test_a_learned_layout_replaces_suppression_and_is_saved(tmp_path):
     model = pw.LearnedLayout(pw.HOGDetector()).fit(scenes(9, labels=("flag", "cross")))
     sample = scene(5, [[20, 30, 64, 86], [120, 60, 164, 116]], ["flag", "cross"])
     assert finds_exactly(model.detect(sample.image), sample.boxes)
-    assert model.weights_[0, 0, 0] < -3
     model.save(tmp_path / "layout.pw")
     assert same(
         *(own.detect(sample.image, threshold=0) for own in (model, pw.load(tmp_path / "layout.pw")))

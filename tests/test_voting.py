@@ -90,6 +90,13 @@ def test_back_projection_pastes_weighted_patches(rng):
         np.testing.assert_allclose(mass, expected[:, :20], atol=1e-5)
 
 
+def written_out(sparse):
+    matrix = np.diag(sparse.diagonal)
+    for row, entries in zip(matrix, sparse.interactions, strict=True):
+        row[list(entries)] = list(entries.values())
+    return matrix
+
+
 def test_a_shared_pixel_is_paid_for_once():
     savings = [
         np.full((4, 4), 2, np.float32),
@@ -97,7 +104,11 @@ def test_a_shared_pixel_is_paid_for_once():
         np.ones((2, 2), np.float32),
     ]
     frames = np.array([[0.0, 0, 8, 8], [4, 0, 12, 8], [20, 0, 22, 2]])
-    assert savings_matrix(savings, frames).tolist() == [[32, -4, 0], [-4, 16, 0], [0, 0, 4]]
+    assert written_out(savings_matrix(savings, frames)).tolist() == [
+        [32, -4, 0],
+        [-4, 16, 0],
+        [0, 0, 4],
+    ]
 
 
 def test_greedy_selection_against_exhaustive_search():
@@ -106,11 +117,12 @@ def test_greedy_selection_against_exhaustive_search():
         rng = np.random.default_rng(seed)
         corners = rng.uniform(0, 20, (8, 2))
         savings = [np.full((10, 10), density, np.float32) for density in rng.uniform(0.2, 1, 8)]
-        matrix = savings_matrix(savings, np.hstack([corners, corners + 10]))
+        sparse = savings_matrix(savings, np.hstack([corners, corners + 10]))
+        matrix = written_out(sparse)
         assert (matrix[~np.eye(8, dtype=bool)] <= 0).all()
-        chosen, gains = select_greedily(matrix, 25)
+        chosen, gains = select_greedily(sparse, 25)
         assert gains.sum() == pytest.approx(matrix[np.ix_(chosen, chosen)].sum())
-        assert chosen.tolist() == select_greedily(matrix)[0][: len(chosen)].tolist()
+        assert chosen.tolist() == select_greedily(sparse)[0][: len(chosen)].tolist()
         best = np.max(np.einsum("mi,ij,mj->m", choices, matrix, choices) - 25 * choices.sum(axis=1))
         shortfalls.append(1 - np.sum(gains - 25) / best)
     assert np.mean(np.array(shortfalls) < 1e-9) > 0.7

@@ -27,7 +27,6 @@ from partwise.search.layout import RELATIONS, choose_greedily
 _FOLDS, _ROUNDS = 3, 4
 _LOOSE_IOU = 0.62
 _LEAST_SCORE = 0.002
-_MOST_CANDIDATES = 20_000
 _RIDGE = 5.0
 
 
@@ -36,8 +35,8 @@ def _candidates(detector: Any, picture: Octaves, search: Search) -> Detections:
     loose = copy.copy(detector)
     if hasattr(detector, "rules_"):
         loose.rules_ = [replace(own, max_iou=_LOOSE_IOU, max_cover=1) for own in detector.rules_]
-    wide = replace(search, threshold=_LEAST_SCORE, max_detections=_MOST_CANDIDATES)
-    return loose._find(picture, wide)[:_MOST_CANDIDATES]
+    wide = replace(search, threshold=min(search.threshold, _LEAST_SCORE), max_detections=None)
+    return loose._find(picture, wide)
 
 
 def _log_odds(found: Detections) -> Doubles:
@@ -86,8 +85,9 @@ class LearnedLayout(Detector):
             trial = copy.copy(self.detector).fit(rest, jobs=jobs)
 
             def attempt(sample: Sample, trial: Detector = trial) -> Detections:
+                search = Search(threshold=_LEAST_SCORE, jobs=1)
                 try:
-                    return _candidates(trial, Octaves.of(sample.image), Search(threshold=0, jobs=1))
+                    return _candidates(trial, Octaves.of(sample.image), search)
                 except PictureError:  # training has named it
                     return Detections()
 

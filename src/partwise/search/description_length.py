@@ -6,12 +6,14 @@ Leibe, Leonardis and Schiele, "Combined Object Categorization and Segmentation w
 Shape Model", ECCV Workshop on Statistical Learning in Computer Vision, 2004.
 """
 
-from collections.abc import Sequence
+import heapq
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats, Ints
-from partwise.core.boxes import intersections
+from partwise.core.boxes import sizes
 from partwise.core.kernel import kernel
 from partwise.core.lanes import peek
 
@@ -32,38 +34,58 @@ def _shared(
     return shared
 
 
-def savings_matrix(savings: Sequence[Floats], frames: Doubles) -> Doubles:
+class SavingsMatrix(NamedTuple):
+    """A sparse, symmetric ``Q``: its diagonal, and for each row the other entries by column."""
+
+    diagonal: Doubles
+    interactions: list[dict[int, float]]
+
+
+def _overlapping_pairs(frames: Doubles) -> Iterator[tuple[int, int]]:
+    """Sweep from the left, so that each frame meets only those that start within its width."""
+    order = np.argsort(frames[:, 0], kind="stable")
+    ordered = frames[order]
+    ends = np.searchsorted(ordered[:, 0], ordered[:, 2])
+    for first, end in enumerate(ends.tolist()):
+        later = ordered[first + 1 : end]
+        overlaps = (later[:, 1] < ordered[first, 3]) & (later[:, 3] > ordered[first, 1])
+        for second in order[first + 1 : end][overlaps].tolist():
+            yield int(order[first]), second
+
+
+def savings_matrix(savings: Sequence[Floats], frames: Doubles) -> SavingsMatrix:
     """``Q``, given what each hypothesis saves at each pixel of its figure, over its frame.
 
     ``Q[i, i]`` is the sum of hypothesis i's savings. ``2 Q[i, j]`` is minus what the weaker of
     the two saves on the pixels that they share.
     """
-    totals = np.array([own.sum() for own in savings], np.float64)
-    matrix = np.diag(totals)
-    for i, j in np.argwhere(np.triu(intersections(frames, frames), 1)).tolist():
+    totals = np.array([figure.sum() for figure in savings], np.float64)
+    steps = sizes(frames) / [figure.shape[::-1] for figure in savings]
+    interactions: list[dict[int, float]] = [{} for _ in savings]
+    for i, j in _overlapping_pairs(frames):
         weak, strong = (i, j) if totals[i] < totals[j] else (j, i)
-        weak_step, strong_step = (
-            (frames[k, 2:] - frames[k, :2]) / savings[k].shape[::-1] for k in (weak, strong)
-        )
-        (left, top) = (frames[weak, :2] - frames[strong, :2]) / strong_step
-        (across, along) = weak_step / strong_step
-        matrix[i, j] = matrix[j, i] = (
-            -_shared(savings[weak], savings[strong], left, top, across, along) / 2
-        )
-    return matrix
+        left, top = (frames[weak, :2] - frames[strong, :2]) / steps[strong]
+        across, along = steps[weak] / steps[strong]
+        shared = _shared(savings[weak], savings[strong], left, top, across, along)
+        interactions[i][j] = interactions[j][i] = -shared / 2
+    return SavingsMatrix(totals, interactions)
 
 
-def select_greedily(matrix: Doubles, model_cost: float = 0.0) -> tuple[Ints, Doubles]:
+def select_greedily(matrix: SavingsMatrix, model_cost: float = 0.0) -> tuple[Ints, Doubles]:
     """Approach ``max m^T Q m - model_cost * sum(m)`` over Boolean ``m``, best gain first.
 
     Returns the chosen hypotheses in order, and what each added to ``m^T Q m``. Since no
     interaction is positive, a higher cost only cuts that list short.
     """
-    gains, chosen, added = np.diag(matrix).copy(), [], []
-    while len(gains) and gains.max() > model_cost:
-        best = int(gains.argmax())
+    gains, chosen, added = matrix.diagonal.tolist(), [], []
+    queue = sorted((-gain, index) for index, gain in enumerate(gains))
+    while queue and -queue[0][0] > model_cost:
+        queued_loss, best = heapq.heappop(queue)
+        if gains[best] < -queued_loss:  # it has lost pixels while it waited
+            heapq.heappush(queue, (-gains[best], best))
+            continue
         chosen.append(best)
         added.append(gains[best])
-        gains += 2 * matrix[best]
-        gains[best] = -np.inf
+        for other, interaction in matrix.interactions[best].items():
+            gains[other] += 2 * interaction
     return np.array(chosen, np.int64), np.array(added)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from partwise.core.arrays import Doubles, Ints
+from partwise.core.boxes import sides
 from partwise.core.kernel import kernel, step
 
 RELATIONS = (
@@ -18,6 +19,10 @@ RELATIONS = (
     "near",
     "far from",
 )
+_FAR_FROM = RELATIONS.index("far from")
+_FAR = 1.5  # between centres, in the other box's sides
+_BLOCK = 64  # boxes that are visited or passed over together
+_STRIP = 4  # the height of a block, in its boxes' sides
 
 
 @step
@@ -37,30 +42,64 @@ def _relation(boxes: Doubles, own: int, other: int) -> int:
         return 2 if overlap > 0.27 else 3
     dx = abs(boxes[own, 0] + boxes[own, 2] - boxes[other, 0] - boxes[other, 2]) / (2 * width)
     dy = (boxes[own, 1] + boxes[own, 3] - boxes[other, 1] - boxes[other, 3]) / (2 * height)
-    if max(dx, abs(dy)) > 1.5:
-        return 10
+    if max(dx, abs(dy)) > _FAR:
+        return _FAR_FROM
     return (6 if dy < 0 else 7) if dx < 0.5 else 8 if abs(dy) < 0.5 else 9
+
+
+@step
+def _is_near(boxes: Doubles, taken: int, bounds: Doubles, block: int) -> bool:
+    """Whether a block may hold a box that is not far from the taken one."""
+    for axis in range(2):
+        margin = (_FAR - 0.5) * (boxes[taken, axis + 2] - boxes[taken, axis])
+        if bounds[block, axis] > boxes[taken, axis + 2] + margin:
+            return False
+        if bounds[block, axis + 2] < boxes[taken, axis] - margin:
+            return False
+    return True
 
 
 @kernel
 def _choose(
-    boxes: Doubles, labels: Ints, weights: Doubles, gains: Doubles, taken: Ints, counts: Doubles
+    boxes: Doubles,
+    labels: Ints,
+    weights: Doubles,
+    bounds: Doubles,
+    leaders: Ints,
+    least_far: Doubles,
+    gains: Doubles,
+    taken: Ints,
+    counts: Doubles,
 ) -> None:
+    """A taken box visits only the blocks that it can change.
+
+    Each block has its ``bounds``, its best waiting box in ``leaders`` (or -1), and in
+    ``least_far`` a lower bound on what its waiting boxes believe of each class far from them.
+    """
     for _ in range(len(boxes)):
         best = -1
-        for own in range(len(boxes)):
-            if not taken[own] and (best < 0 or gains[own] > gains[best]):
-                best = own
+        for leader in leaders:
+            if leader >= 0 and (best < 0 or gains[leader] > gains[best]):
+                best = leader
         taken[best], kind = 1, labels[best]
         belief = 1 / (1 + np.exp(-gains[best]))
-        for own in range(len(boxes)):
-            if not taken[own]:
-                relation = _relation(boxes, own, best)
+        for block in range(len(leaders)):
+            if belief <= least_far[block, kind] and not _is_near(boxes, best, bounds, block):
+                continue
+            leader, least = -1, np.inf
+            for box in range(block * _BLOCK, min((block + 1) * _BLOCK, len(boxes))):
+                if taken[box]:
+                    continue
+                relation = _relation(boxes, box, best)
                 # Even a doubtful box hides its like. But it is no context for others.
-                say = 1.0 if relation < 2 and labels[own] == kind else belief
-                more = max(say - counts[own, kind, relation], 0)
-                counts[own, kind, relation] += more
-                gains[own] += more * weights[labels[own], kind, relation]
+                say = 1.0 if relation < 2 and labels[box] == kind else belief
+                more = max(say - counts[box, kind, relation], 0)
+                counts[box, kind, relation] += more
+                gains[box] += more * weights[labels[box], kind, relation]
+                least = min(least, counts[box, kind, _FAR_FROM])
+                if leader < 0 or gains[box] > gains[leader]:
+                    leader = box
+            leaders[block], least_far[block, kind] = leader, least
 
 
 def choose_greedily(
@@ -77,8 +116,26 @@ def choose_greedily(
     Desai, Ramanan and Fowlkes, "Discriminative Models for Multi-Class Object Layout", IJCV 95(1),
     2011.
     """
-    gains, counts = unary.astype(np.float64), np.zeros((len(boxes), *weights.shape[1:]))
-    _choose(
-        np.ascontiguousarray(boxes), labels, weights, gains, np.zeros(len(boxes), np.int64), counts
+    gains, counts = np.empty(len(boxes)), np.zeros((len(boxes), *weights.shape[1:]))
+    if not len(boxes):
+        return gains, counts
+    order = _by_neighbourhood(boxes)
+    boxes, ordered_gains = boxes[order], unary[order].astype(np.float64)
+    starts = np.arange(0, len(boxes), _BLOCK)
+    bounds = np.hstack(
+        [np.minimum.reduceat(boxes[:, :2], starts), np.maximum.reduceat(boxes[:, 2:], starts)]
     )
-    return gains, counts
+    leaders = starts + np.array(
+        [ordered_gains[start : start + _BLOCK].argmax() for start in starts], np.int64
+    )
+    least_far, taken = np.zeros((len(starts), len(weights))), np.zeros(len(boxes), np.int64)
+    _choose(boxes, labels[order], weights, bounds, leaders, least_far, ordered_gains, taken, counts)
+    gains[order] = ordered_gains
+    return gains, counts[np.argsort(order)]
+
+
+def _by_neighbourhood(boxes: Doubles) -> Ints:
+    """An order in which runs of boxes are alike in size and lie together."""
+    octaves = np.floor(np.log2(np.maximum(sides(boxes), 1)))
+    strips = boxes[:, 1] // (_STRIP * 2**octaves)
+    return np.lexsort((boxes[:, 0], strips, octaves))

@@ -7,15 +7,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from partwise.core.arrays import Bools, Doubles
+from partwise.core.arrays import Doubles
 from partwise.core.boxes import mirrored
 from partwise.core.dataset import ImageLike, Sample
-from partwise.core.errors import PictureError, require, skip_picture
+from partwise.core.errors import PictureError, log, require, skip_picture
 from partwise.core.model_file import ModelFile
 from partwise.core.workers import cluster, single_threaded_algebra, spread
 from partwise.detect.base import Search
 from partwise.detect.constellation.choice import Picture
 from partwise.detect.constellation.model import Constellation, Describer, Regions, log_sum_exp
+from partwise.detect.constellation.places import hypotheses_by_place
 from partwise.detect.constellation.texture import boxes_around, learn_texture, textures
 from partwise.detect.constellation.training import (
     MAX_AREA,
@@ -24,6 +25,9 @@ from partwise.detect.constellation.training import (
     read_grey,
     working_area,
 )
+from partwise.detect.crops import require_background
+from partwise.detect.mirroring import decide_mirroring
+from partwise.detect.reach import warn_if_too_small
 from partwise.detect.scoring import ClassRule
 from partwise.detect.windows import Finder, WindowDetector, Windows
 from partwise.features.catalogue import describe_extractor, local_extractor, restore_extractor
@@ -36,7 +40,9 @@ from partwise.search.hypotheses import MAX_PARTS, Shape
 
 _MAX_PICTURES = 500, 300  # with the object, and without
 _CELL, _BLOCK = 4, 4
-_ROOM, _MOST_ROOM, _MOST_ZOOM = 16, 200, 1.3  # in working areas; and beside the training zoom
+_MOST_ROOM = 200  # of a searched picture, in training pictures; it bounds the memory
+_USUAL_ZOOM = 1.3  # beside the training zoom
+_MAX_ENLARGEMENT = 8
 _NATS_A_SCORE = 10.0
 _DETECTION_MARGIN = 60.0
 
@@ -62,12 +68,13 @@ class ConstellationModel(WindowDetector):
     dimensions : principal components of a region's descriptor
     trust : the weight of appearance beside shape. It is 1 in a true likelihood.
     texture : also weigh what fills the box around the parts, for things that have little shape.
-    mirror : whether mirror images belong to the class. Turn it off for handed objects.
+    mirror : whether mirror images belong to the class. Default: unless the labels contradict it.
     seed : the same seed gives the same model, with any number of jobs.
 
     Attributes
     ----------
     model_ : the parts and their shape, as a `Constellation`
+    mirror_ : whether mirror images are searched too
 
     References
     ----------
@@ -84,7 +91,7 @@ class ConstellationModel(WindowDetector):
     dimensions: int = 96
     trust: float = 0.6
     texture: bool = True
-    mirror: bool = True
+    mirror: bool | None = None
     seed: int = 0
 
     @classmethod
@@ -104,6 +111,8 @@ class ConstellationModel(WindowDetector):
         )
         require(self.dimensions >= 1 and self.trust > 0, "dimensions and trust must be positive.")
         label, kinds = self._sort(dataset, jobs)
+        require_background(*kinds)
+        self.mirror_ = decide_mirroring(self.mirror, [*kinds[0], *kinds[1]])
         self.area_, extractor = working_area(*kinds), self.features
         cell = _CELL
         if extractor is None:
@@ -134,6 +143,10 @@ class ConstellationModel(WindowDetector):
                 jobs,
             )
             groups, depth = self.describer_.clutter_means.shape
+            if depth < self.dimensions:
+                log.info(
+                    f"Using {depth} dimensions, not {self.dimensions}: the features have no more."
+                )
             self.texture_ = np.zeros(groups + depth + 1)
             if self.texture:
                 self.texture_ = learn_texture(
@@ -169,24 +182,26 @@ class ConstellationModel(WindowDetector):
 
     def _describe(self, sample: Sample) -> Picture:
         picture, zoom = read_grey(sample, self.area_)
-        return [self.describer_(picture, zoom, side) for side in (False, True)[: 1 + self.mirror]]
+        return [self.describer_(picture, zoom, side) for side in (False, True)[: 1 + self.mirror_]]
 
-    def _hypotheses(
-        self, regions: Regions, count: int, each: int, margins: tuple[float, float], most: int
-    ) -> tuple[Doubles, Bools, Doubles]:
-        """The best ones' parts, which of those are absent, and their log ratios."""
-        some = self.model_.shortlist(regions, count)
-        hypotheses, ratios = self.model_.hypotheses(some, each, margins)
-        best = np.argsort(-ratios, kind="stable")[:most]
-        parts, ratios = self.model_.part_boxes(some.places, hypotheses[best]), ratios[best]
-        if self.texture:
-            fillings = textures(regions, boxes_around(parts), len(self.describer_.clutter_means))
-            ratios += fillings @ self.texture_[:-1] + self.texture_[-1]
-        return parts, hypotheses[best] < 0, ratios
+    def _texture_ratios(self, regions: Regions, parts: Doubles) -> Doubles:
+        """What the filling of each hypothesis's box adds to its log ratio."""
+        if not self.texture:
+            return np.zeros(len(parts))
+        fillings = textures(regions, boxes_around(parts), len(self.describer_.clutter_means))
+        return fillings @ self.texture_[:-1] + self.texture_[-1]
+
+    def _best_ratios(self, regions: Regions) -> Doubles:
+        """Those of the few hypotheses that make up nearly all of a picture's sum."""
+        shortlist = self.model_.shortlist(regions, self.regions)
+        hypotheses, ratios = self.model_.hypotheses(shortlist, 4, (4, 4))
+        best = np.argsort(-ratios, kind="stable")[:8]
+        parts = self.model_.part_boxes(shortlist.places, hypotheses[best])
+        return ratios[best] + self._texture_ratios(regions, parts)
 
     def _log_ratio(self, picture: Picture) -> float:
         """The landmark could have been any region, so their number divides the sum."""
-        scores = [self._hypotheses(side, self.regions, 4, (4, 4), 8)[2] for side in picture]
+        scores = list(map(self._best_ratios, picture))
         count = sum(len(side.looks) for side in picture)
         return max(float(log_sum_exp(np.concatenate(scores))) - math.log(count + 1), -1e3)
 
@@ -247,12 +262,14 @@ class ConstellationModel(WindowDetector):
 
     def _zoom(self, picture: Octaves, search: Search) -> float:
         fitting = math.sqrt(self.area_ / (picture.width * picture.height))
-        if search.min_size:
-            places = np.array([[0, 0, self.describer_.least_size]])
-            parts = self.model_.part_boxes(places, np.array([[0] + [-1] * (self.parts - 1)]))
-            wanted = np.ptp(parts[..., 1::2]) / search.min_size
-            return min(wanted, 8 * max(self.zoom_, 1), fitting * math.sqrt(_MOST_ROOM))
-        return min(fitting * math.sqrt(_ROOM), _MOST_ZOOM * max(self.zoom_, fitting))
+        places = np.array([[0, 0, self.describer_.least_size]])
+        parts = self.model_.part_boxes(places, np.array([[0] + [-1] * (self.parts - 1)]))
+        height = float(np.ptp(parts[..., 1::2]))  # of the smallest object, after zooming
+        most = min(_MAX_ENLARGEMENT * max(self.zoom_, 1), fitting * math.sqrt(_MOST_ROOM))
+        wanted = height / search.min_size if search.min_size else None
+        usual = _USUAL_ZOOM * max(self.zoom_, fitting)
+        warn_if_too_small(search.min_size or height / self.zoom_, height / most)
+        return min(wanted or usual, most)
 
     def _finder(self, search: Search) -> Finder:
         require(
@@ -267,7 +284,7 @@ class ConstellationModel(WindowDetector):
             zoom = self._zoom(upright, search)
             sides = spread(
                 lambda side: self._windows(upright, zoom, side),
-                (False, True)[: 1 + self.mirror],
+                (False, True)[: 1 + self.mirror_],
                 jobs,
             )
             return Windows.join(list(sides)).turned(angle, to_picture)
@@ -276,13 +293,15 @@ class ConstellationModel(WindowDetector):
 
     def _windows(self, picture: Octaves, zoom: float, side: bool) -> Windows:
         regions = self.describer_(picture, zoom, side)
-        room = max(len(regions.looks) / self.typical_regions_, 1)
-        count = round(self.regions * math.sqrt(room))
-        parts, absent, ratios = self._hypotheses(regions, count, 1, (0, _DETECTION_MARGIN), count)
+        hypotheses, ratios = hypotheses_by_place(
+            self.model_, regions, self.regions, self.describer_.least_size, _DETECTION_MARGIN
+        )
+        parts = self.model_.part_boxes(regions.places, hypotheses)
+        ratios += self._texture_ratios(regions, parts)
         parts = (mirrored(parts, round(picture.width * zoom)) if side else parts) / zoom
         boxes = boxes_around(parts)
-        parts[absent] = np.nan
-        scores = (ratios - math.log(self.typical_regions_ * (1 + self.mirror))) / _NATS_A_SCORE
+        parts[hypotheses < 0] = np.nan
+        scores = (ratios - math.log(self.typical_regions_ * (1 + self.mirror_))) / _NATS_A_SCORE
         labels = np.zeros(len(scores), np.int64)
         return Windows.upright(boxes, scores, labels, labels, parts)
 
@@ -291,6 +310,7 @@ class ConstellationModel(WindowDetector):
         header = {
             "features": describe_extractor(describer.extractor),
             "rules": [asdict(rule) for rule in self.rules_],
+            "mirrored": bool(self.mirror_),
         }
         arrays = {
             name: getattr(describer, name)
@@ -320,6 +340,7 @@ class ConstellationModel(WindowDetector):
             parts in range(2, MAX_PARTS + 1) and model.regions >= parts,
             "its parts are out of range",
         )
+        model.mirror_ = bool(file.header.get("mirrored", model.mirror))
         features = restore_extractor(file.header["features"], extractor)
         if "features" not in file.header["settings"]:
             model.features = features

@@ -95,6 +95,11 @@ class Constellation:
         bias = -0.5 * np.sum(self.means**2 * precisions + np.log(self.variances), axis=1)
         return LinearMap((self.means * precisions).T, bias), LinearMap(0.5 * (1 - precisions.T), 0)
 
+    @cached_property
+    def absences(self) -> Doubles:
+        """The log of each part's chance of being occluded."""
+        return np.log(np.maximum(1 - self.presence, 1e-300))
+
     def looks(self, regions: Regions) -> Doubles:
         """What each region adds to the log ratio if it is each part, apart from its place."""
         ratios = self._maps[0](regions.looks) + self._maps[1](regions.looks**2)
@@ -111,8 +116,7 @@ class Constellation:
     def hypotheses(
         self, regions: Regions, each: int, margins: tuple[float, float]
     ) -> tuple[Ints, Doubles]:
-        absences = np.log(np.maximum(1 - self.presence, 1e-300))
-        return self.shape.search(regions.places, self.looks(regions), absences, each, margins)
+        return self.shape.search(regions.places, self.looks(regions), self.absences, each, margins)
 
     def part_boxes(self, places: Doubles, hypotheses: Ints) -> Doubles:
         """Every part's square. An absent part lies where the others expect it."""

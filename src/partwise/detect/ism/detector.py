@@ -10,7 +10,7 @@ import numpy as np
 from partwise.core.arrays import Floats, objects
 from partwise.core.dataset import Sample
 from partwise.core.detections import Detections
-from partwise.core.errors import require
+from partwise.core.errors import require, warn
 from partwise.core.model_file import ModelFile
 from partwise.core.workers import single_threaded_algebra, spread
 from partwise.detect.base import Detector, Search
@@ -18,15 +18,29 @@ from partwise.detect.ism.geometry import CELLS_A_SIDE
 from partwise.detect.ism.storage import pack, unpack
 from partwise.detect.ism.tiles import propose_in_tiles
 from partwise.detect.ism.training import Recipe, Trainer
-from partwise.detect.preparation import prepare
+from partwise.detect.mirroring import decide_mirroring
+from partwise.detect.preparation import Prepared, prepare
+from partwise.detect.reach import warn_if_too_small
 from partwise.detect.sizes import choose_cell_size
 from partwise.detect.windows import report
 from partwise.features.catalogue import dense_extractor, local_extractor
 from partwise.features.dense import FeatureSpace
-from partwise.features.local import LocalExtractor
+from partwise.features.local import GridPatches, LocalExtractor
 from partwise.imaging.octaves import Octaves
 
 _MAX_ENLARGEMENT = 8
+
+
+def _rescoring_space(extractor: LocalExtractor, data: Prepared, cell: int) -> FeatureSpace:
+    """The grid that the features are cut from. Keypoints have none."""
+    if isinstance(extractor, GridPatches):
+        return FeatureSpace(extractor.grid)
+    name = data.suitable_features()
+    warn(
+        f"The chosen features vote and outline, but rescoring needs a grid, so it uses {name}. "
+        "To rely on the chosen ones alone, set rescore=False."
+    )
+    return FeatureSpace(dense_extractor(name, cell, data.bands))
 
 
 @dataclass(kw_only=True, eq=False)
@@ -49,11 +63,12 @@ class ImplicitShapeModel(Detector):
     clustering : "k-means" or "agglomerative"
     words : the most words in the codebook
     max_margin : learn each word's weight against the peaks in clutter.
-    rescore : score each hypothesis again with a linear SVM, and improve its box.
+    rescore : score each hypothesis again with a linear SVM, and improve its box. It uses the
+        cells of ``features``, or the default ones where those are keypoints.
     refine : outline a hypothesis from densely sampled features.
     verify : choose hypotheses by description length, not by the overlap of their boxes alone.
     snap : move outlines to the picture's colours and edges. It needs masks to learn from.
-    mirror : whether mirror images belong to the class. Turn it off for handed objects.
+    mirror : whether mirror images belong to the class. Default: unless the labels contradict it.
     seed : the same seed gives the same model, with any number of jobs.
 
     Attributes
@@ -78,7 +93,7 @@ class ImplicitShapeModel(Detector):
     refine: bool = True
     verify: bool = True
     snap: bool = True
-    mirror: bool = True
+    mirror: bool | None = None
     seed: int = 0
 
     @classmethod
@@ -99,23 +114,20 @@ class ImplicitShapeModel(Detector):
         )
         data = prepare(dataset, self.seed)
         cell = choose_cell_size(list(data.extents.values()), CELLS_A_SIDE**2)
-        dense = data.suitable_features()
-        features = self.features or dense
+        extractor = self.features or data.suitable_features()
+        if isinstance(extractor, str):
+            extractor = local_extractor(extractor, cell, data.bands)
         recipe = Recipe(
-            extractor=local_extractor(features, cell, data.bands)
-            if isinstance(features, str)
-            else features,
+            extractor=extractor,
             side=CELLS_A_SIDE * cell,
             clustering=self.clustering,
             words=self.words,
             max_margin=self.max_margin,
-            rescoring=FeatureSpace(dense_extractor(dense, cell, data.bands))
-            if self.rescore
-            else None,
+            rescoring=_rescoring_space(extractor, data, cell) if self.rescore else None,
             refine=self.refine,
             verify=self.verify,
             snap=self.snap,
-            mirror=self.mirror,
+            mirror=decide_mirroring(self.mirror, data.samples),
             cropped=data.cropped,
             seed=self.seed,
         )
@@ -138,7 +150,9 @@ class ImplicitShapeModel(Detector):
             widening = math.exp(own.log_aspect / 2)
             most = (search.max_size or math.inf) * widening * 1.2
             least = search.min_size * widening if search.min_size else min(own.min_side, most / 2)
-            ranges.append((max(least, self.model_.side / _MAX_ENLARGEMENT), most))
+            smallest = self.model_.side / _MAX_ENLARGEMENT
+            warn_if_too_small(search.min_size, smallest / widening)
+            ranges.append((max(least, smallest), most))
         return ranges
 
     def _find(self, picture: Octaves, search: Search) -> Detections:

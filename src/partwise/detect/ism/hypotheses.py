@@ -89,11 +89,12 @@ class Election:
     def bin_size(self, plane: Any) -> Any:
         return _BIN * self.side * PLANE_STEP**plane
 
-    def hypotheses(self, size: tuple[float, float], planes: tuple[int, int]) -> Hypotheses:
-        limit = max(
-            _HYPOTHESES,
-            round(_ROOM * size[0] * size[1] / (self.side * PLANE_STEP ** planes[0]) ** 2),
-        )
+    def hypotheses(
+        self, size: tuple[float, float], planes: tuple[int, int], effort: int = 1
+    ) -> Hypotheses:
+        """The strongest ones: as many as the picture has room for, times ``effort``."""
+        room = size[0] * size[1] / (self.side * PLANE_STEP ** planes[0]) ** 2
+        limit = effort * max(_HYPOTHESES, round(_ROOM * room))
         peaks, heights = strongest(self.accumulate(size, planes), 1e-9, 3 * limit, sigma=0.8)
         peaks[:, 2] += planes[0]
         peaks[:, :2] *= self.bin_size(peaks[:, 2:])

@@ -7,16 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from partwise.core.arrays import Doubles, Floats
+from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.boxes import sides, sizes
 from partwise.core.errors import require
 from partwise.core.figure import Figure
 from partwise.core.workers import spread
 from partwise.detect.ism.geometry import in_planes
-from partwise.detect.ism.hypotheses import Election, Matched, match_words
+from partwise.detect.ism.hypotheses import Election, Hypotheses, Matched, match_words
 from partwise.detect.ism.occurrences import Occurrences, Tables
 from partwise.detect.ism.rescoring import Rescorer
 from partwise.detect.outlining import close_up, frame_around, stretch_into
+from partwise.detect.reach import tail_passes
 from partwise.detect.scoring import ClassRule
 from partwise.encode.codebook import Codebook
 from partwise.features.local import LocalExtractor
@@ -51,6 +52,19 @@ class ClassModel:
     typical_votes: float
     snap_rounds: Doubles
     rescorer: Rescorer | None = None
+
+    def rescore(
+        self, picture: Octaves, found: Hypotheses, plausible: float
+    ) -> tuple[Ints, Doubles, Doubles]:
+        """The rows of the hypotheses that deserve it, their better boxes, and their worths."""
+        kept = np.flatnonzero(found.votes > 0)
+        boxes, votes = found.boxes[kept], found.votes[kept] / self.typical_votes
+        if not self.rescorer:
+            return kept, boxes, votes
+        vote_terms = _VOTE_WEIGHT * np.log(votes) + _WORTH_OFFSET
+        rows, boxes = self.rescorer.shortlist(picture, boxes, plausible - vote_terms)
+        scores, boxes = self.rescorer.look(picture, boxes)
+        return kept[rows], boxes, scores + vote_terms[rows]
 
 
 class Candidate(NamedTuple):
@@ -114,19 +128,31 @@ class ShapeModel:
         return first, max(round(in_planes(most / election.side)), first)
 
     def propose(
-        self, picture: Octaves, election: Election, label: int, least: float, most: float
+        self,
+        picture: Octaves,
+        election: Election,
+        label: int,
+        least: float,
+        most: float,
+        plausible: float = math.inf,
     ) -> list[Candidate]:
-        """Vote, find the modes, and rescore them."""
-        own, size = self.classes[label], (picture.width, picture.height)
-        found = election.hypotheses(size, self.planes(election, size, least, most))
-        kept = np.flatnonzero(found.votes > 0)
-        boxes, worths = found.boxes[kept], found.votes[kept] / own.typical_votes
-        if own.rescorer:
-            rows, boxes = own.rescorer.shortlist(picture, boxes)
-            scores, boxes = own.rescorer.look(picture, boxes)
-            kept, worths = kept[rows], scores + _VOTE_WEIGHT * np.log(worths[rows]) + _WORTH_OFFSET
-        rule = own.rule
-        rows = suppress(boxes, worths, iou=rule.max_iou, cover=1 if self.verify else rule.max_cover)
+        """Vote, find the modes, and rescore them.
+
+        More modes are taken as long as the weakest still have a ``plausible`` worth.
+        """
+        model, size = self.classes[label], (picture.width, picture.height)
+        planes, rule = self.planes(election, size, least, most), model.rule
+        effort, earlier_count = 1, 0
+        while True:
+            found = election.hypotheses(size, planes, effort)
+            kept, boxes, worths = model.rescore(picture, found, plausible)
+            cover = 1 if self.verify else rule.max_cover
+            rows = suppress(boxes, worths, iou=rule.max_iou, cover=cover)
+            passes = np.zeros(len(found.votes), bool)
+            passes[kept[rows]] = worths[rows] > max(plausible, 0)
+            if len(passes) <= earlier_count or not tail_passes(passes):
+                break
+            effort, earlier_count = 2 * effort, len(passes)
         matched, candidates = election.matched, []
         for row in rows[worths[rows] > 0].tolist():
             voters, shares = found.voters[kept[row]]

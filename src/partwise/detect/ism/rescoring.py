@@ -89,8 +89,12 @@ class Rescorer:
             better[rows] = apply_offsets(boxes[rows], offsets)
         return scores, better
 
-    def shortlist(self, picture: Octaves, boxes: Doubles) -> tuple[Ints, Doubles]:
-        """The hypotheses that deserve a second look, and their better boxes."""
+    def shortlist(
+        self, picture: Octaves, boxes: Doubles, floors: Doubles | float = math.inf
+    ) -> tuple[Ints, Doubles]:
+        """The best hypotheses and all that reach their floor, with their better boxes."""
         scores, better = self.look(picture, boxes)
-        kept = suppress(better, scores, iou=0.75)[: math.ceil(_SECOND_LOOKS * len(boxes))]
+        kept = suppress(better, scores, iou=0.75)
+        among_best = np.arange(len(kept)) < _SECOND_LOOKS * len(boxes)
+        kept = kept[among_best | (scores >= floors)[kept]]
         return kept, better[kept]

@@ -59,12 +59,12 @@ def unpack(file: ModelFile, extractor: Any, poses: int) -> ShapeModel:
         len(header["models"]) == len(header["classes"]),
         "its classes and their models differ in number",
     )
+    features = restore_extractor(header["features"], extractor)
     classes = [
-        _unpack_class(file, f"class.{label}", entry, len(codebook), poses)
+        _unpack_class(file, f"class.{label}", entry, len(codebook), poses, features)
         for label, entry in enumerate(header["models"])
     ]
     weights, settings = file.array("pose_weights", np.float64, poses), header["settings"]
-    features = restore_extractor(header["features"], extractor)
     return ShapeModel(
         features,
         codebook,
@@ -78,7 +78,7 @@ def unpack(file: ModelFile, extractor: Any, poses: int) -> ShapeModel:
 
 
 def _unpack_class(
-    file: ModelFile, name: str, entry: dict[str, Any], words: int, poses: int
+    file: ModelFile, name: str, entry: dict[str, Any], words: int, poses: int, features: Any
 ) -> ClassModel:
     numbers: dict[str, Any] = {number: float(entry[number]) for number in _NUMBERS}
     for number, (low, high) in _NUMBERS.items():
@@ -86,7 +86,8 @@ def _unpack_class(
     rescorer, mask = None, file.array(f"{name}.mean_mask", np.float32, None, None)
     require(mask.any(), f"the mean mask of {name} is empty")
     if "rescorer" in entry:
-        space = FeatureSpace(restore_extractor(entry["rescorer"]["features"]))
+        grid = entry["rescorer"]["features"]
+        space = FeatureSpace(features.grid if grid["kind"] == "custom" else restore_extractor(grid))
         filters = file.array(f"{name}.rescorer.filters", np.float32, 5, None, None, space.depth)
         box = file.array(f"{name}.rescorer.box", np.float64, 4)
         require(

@@ -8,6 +8,7 @@ import numpy as np
 from partwise.core.boxes import centres
 from partwise.core.workers import spread
 from partwise.detect.ism.model import Candidate, ShapeModel
+from partwise.detect.reach import PLAUSIBLE_SCORE
 from partwise.imaging.octaves import Octaves
 from partwise.search.suppression import suppress
 
@@ -20,12 +21,13 @@ Ranges = Sequence[tuple[float, float]]
 
 def _propose(model: ShapeModel, picture: Octaves, ranges: Ranges) -> list[Candidate]:
     matched, zoom = model.match(picture, min(least for least, most in ranges if least <= most))
-    return [
-        own
-        for label, (least, most) in enumerate(ranges)
-        if least <= most
-        for own in model.propose(picture, model.election(matched, zoom, label), label, least, most)
-    ]
+    candidates = []
+    for label, (least, most) in enumerate(ranges):
+        if least <= most:
+            election = model.election(matched, zoom, label)
+            plausible = model.classes[label].rule.raw_score(PLAUSIBLE_SCORE)
+            candidates += model.propose(picture, election, label, least, most, plausible)
+    return candidates
 
 
 def propose_in_tiles(

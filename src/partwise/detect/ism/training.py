@@ -341,9 +341,8 @@ class Trainer:
         shape, box = plan_window(
             self.model.classes[label].log_aspect, int(name not in recipe.cropped)
         )
-        blank = Rescorer(
-            space, np.zeros((5, *shape, space.depth), np.float32), np.zeros(5), box, recipe.mirror
-        )
+        filters = np.zeros((5, *shape, space.depth), np.float32)
+        blank = Rescorer(space, filters, np.zeros(5), box, recipe.mirror and space.can_mirror)
         hypotheses = dict(zip(self.pictures, boxes, strict=True))
         rescorer, held_out = RescorerTrainer(
             blank, name, self.samples, hypotheses, self._visit, recipe.seed

@@ -13,6 +13,7 @@ from partwise.core.dataset import ImageLike
 from partwise.core.errors import require
 from partwise.core.workers import spread
 from partwise.detect.base import check_angles
+from partwise.detect.reach import tail_passes
 from partwise.detect.shapes.alignment import align
 from partwise.detect.shapes.matches import Matches, check_request
 from partwise.features.edges import Edges, find_edges
@@ -27,7 +28,10 @@ _BIN = 2.0  # coarse pixels
 _DIRECTIONS = 16  # in half a turn
 _VOTING_POINTS, _FINE_POINTS = 72, 600
 _ANGLE_STEP, _SCALE_STEP, _BAND = 7.5, 1.13, 1.7
-_CANDIDATES = 200  # at the least; larger pictures get more
+_CANDIDATES = 200  # at the least; larger pictures get more, and so do crowded ones
+_LEAST_SHARE = 0.3  # of the outline; clutter follows less by chance, so it is no sign of a crowd
+_GROWTH = 3  # of the candidates, from one round to the next
+_SAME_PLACE = 1.0  # a blur in coarse pixels
 _TOLERANCE = 1.5  # pixels between the outline and an edge that counts as found
 _MIN_POINTS = 12
 _CROWD, _LONE_EDGE = 3.0, 0.13  # a blur in coarse pixels, and what it makes of one edge
@@ -72,7 +76,7 @@ def match_shape(
     picture = Octaves(as_grey(as_image(template))[None])
     size = picture.width, picture.height
     outline, middle = _trace(picture)
-    poses, scores = _search(outline, image, angles, scales, jobs)
+    poses, scores = _search(outline, image, angles, scales, threshold, jobs)
     turn, scale = np.exp(1j * poses[:, 2]), np.exp(poses[:, 3])
     centre = scale * turn * complex(*(np.divide(size, 2) - middle))
     degrees = 180 - (180 + np.degrees(poses[:, 2])) % 360
@@ -107,7 +111,7 @@ def find_circles(
     check_request(radii, threshold, max_matches)
     turn = np.linspace(0, 2 * np.pi, 2 * _VOTING_POINTS, endpoint=False)
     ring = np.column_stack([np.cos(turn), np.sin(turn)] * 2).astype(np.float32)
-    poses, scores = _search(_Outline(ring, ring), image, (0, 0), radii, jobs)
+    poses, scores = _search(_Outline(ring, ring), image, (0, 0), radii, threshold, jobs)
     matches = Matches(poses[:, :2], np.zeros(len(poses)), np.exp(poses[:, 3]), scores, (2, 2))
     return matches[scores >= threshold].distinct(np.array([-1.0, -1, 1, 1]), max_iou=0.6)[
         :max_matches
@@ -149,6 +153,7 @@ def _search(
     image: ImageLike,
     angles: tuple[float, float],
     scales: tuple[float, float],
+    threshold: float,
     jobs: int | None,
 ) -> tuple[Doubles, Doubles]:
     """Rows of (x, y, radians towards y, log scale), and their scores."""
@@ -169,7 +174,7 @@ def _search(
     )
     limits[:, 2] += np.array([-np.pi, np.pi]) * whole_turn
     found = [
-        _search_band(outline, picture, turns, band, limits, jobs)
+        _search_band(outline, picture, turns, band, limits, threshold, jobs)
         for band in pairwise(bands.tolist())
     ]
     return np.concatenate([poses for poses, _ in found]), np.concatenate(
@@ -183,6 +188,7 @@ def _search_band(
     turns: Doubles,
     band: tuple[float, float],
     limits: Doubles,
+    threshold: float,
     jobs: int | None,
 ) -> tuple[Doubles, Doubles]:
     def at_zoom(zoom: float) -> tuple[Edges, Doubles, Doubles]:
@@ -199,33 +205,45 @@ def _search_band(
     present = edges.lookup >= 0
     weights = _LONE_EDGE / blur(present.astype(np.float32), _CROWD)[present]
     voters = Voters.build(_direction_keys(edges.directions), edges.points / _BIN, weights=weights)
-    vote = partial(
-        _vote, _thinned(outline.coarse, _VOTING_POINTS), voters, edges.lookup.shape, scales, wanted
-    )
-    peaks = np.concatenate(list(spread(vote, turns.tolist(), jobs)))
-    poses = peaks[np.argsort(-peaks[:, 4], kind="stable")[: 2 * wanted], :4]
-    poses, shares = align(
-        _thinned(outline.coarse, _VOTING_POINTS),
-        poses,
-        edges,
-        (2.5, 1.5, 0.8),
-        limits * factor + shift,
-        jobs,
-    )
-    poses = (poses[np.argsort(-shares, kind="stable")] - shift) / factor
-    # Many peaks have slid to one pose; it is verified once.
-    _, distinct = np.unique(
-        np.round(poses * [zoom / 2, zoom / 2, 15, 15]), axis=0, return_index=True
-    )
-    poses = poses[np.sort(distinct)[: wanted // 3]]
+    coarse = _thinned(outline.coarse, _VOTING_POINTS)
     fine_zoom = min(_FINE_RADIUS / radius, max(1, 0.5 * zoom))
-    edges, factor, shift = at_zoom(fine_zoom)
+    fine_edges, fine_factor, fine_shift = at_zoom(fine_zoom)
     reach = max(1.5 * fine_zoom / zoom, 2)
     reaches = reach, (reach + 1) / 2, _TOLERANCE, 1, _TOLERANCE
-    poses, shares = align(
-        outline.fine, poses * factor + shift, edges, reaches, limits * factor + shift, jobs
-    )
-    return (poses - shift) / factor, shares
+    known = np.zeros(edges.lookup.shape, np.float32)  # above 0 near the matches so far
+    while True:
+        vote = partial(_vote, coarse, voters, edges.lookup.shape, scales, wanted)
+        peaks = np.concatenate(list(spread(vote, turns.tolist(), jobs)))
+        poses = peaks[np.argsort(-peaks[:, 4], kind="stable")[: 2 * wanted], :4]
+        poses, shares = align(coarse, poses, edges, (2.5, 1.5, 0.8), limits * factor + shift, jobs)
+        poses = (poses - shift) / factor
+        # Many peaks have slid to one pose; it is verified once.
+        _, first_peaks, pose_of_peak = np.unique(
+            np.round(poses * [zoom / 2, zoom / 2, 15, 15]),
+            axis=0,
+            return_index=True,
+            return_inverse=True,
+        )
+        pose_of_peak = pose_of_peak.ravel()
+        ranked = np.argsort(-shares, kind="stable")
+        distinct = ranked[np.sort(np.unique(pose_of_peak[ranked], return_index=True)[1])]
+        verified = distinct[: wanted // 3]
+        starts, fine_limits = (
+            rows * fine_factor + fine_shift for rows in (poses[verified], limits)
+        )
+        found, scores = align(outline.fine, starts, fine_edges, reaches, fine_limits, jobs)
+        passes = scores >= max(threshold, _LEAST_SHARE)
+        peak_passes = np.zeros(len(poses), bool)
+        peak_passes[first_peaks[pose_of_peak[verified]]] = passes
+        more_to_verify = len(verified) < len(distinct) and tail_passes(passes)
+        more_to_align = len(poses) >= wanted and tail_passes(peak_passes)
+        found = (found - fine_shift) / fine_factor
+        x, y = (zoom * found[passes, :2]).clip(0, np.subtract(known.shape[::-1], 1)).astype(int).T
+        # A crowd fills the candidates to their end. Take more, until they bring no new place.
+        if not (more_to_verify or more_to_align) or known[y, x].all():
+            return found, scores
+        known[y, x] = 1
+        known, wanted = blur(known, _SAME_PLACE), _GROWTH * wanted
 
 
 def _direction_keys(radians: Doubles) -> Ints:

@@ -14,7 +14,9 @@ from partwise.core.model_file import ModelFile
 from partwise.core.workers import single_threaded_algebra, spread
 from partwise.detect.base import Search
 from partwise.detect.calibration import calibrate, choose_threshold
+from partwise.detect.mirroring import decide_mirroring
 from partwise.detect.preparation import prepare
+from partwise.detect.reach import PLAUSIBLE_SCORE, warn_if_too_small
 from partwise.detect.scoring import rule_from_boxes
 from partwise.detect.subwindow.model import Searcher
 from partwise.detect.subwindow.training import CONTEXT, CROP_CONTEXT, Trainer, learn_codebook
@@ -51,7 +53,7 @@ class SubwindowDetector(WindowDetector):
     levels : of the pyramid below the whole box. 0 is a plain bag of words.
     residuals : also weigh how each feature differs from its word.
     rescore : look again at the boxes that are found, with normalised vectors, and improve them.
-    mirror : whether mirror images belong to the class. Turn it off for handed objects.
+    mirror : whether mirror images belong to the class. Default: unless the labels contradict it.
     seed : the same seed gives the same model, with any number of jobs.
 
     Attributes
@@ -71,7 +73,7 @@ class SubwindowDetector(WindowDetector):
     levels: int = 2
     residuals: bool = True
     rescore: bool = True
-    mirror: bool = True
+    mirror: bool | None = None
     seed: int = 0
 
     @classmethod
@@ -98,6 +100,7 @@ class SubwindowDetector(WindowDetector):
         require(
             set(names) == set(Dataset(samples).counts()), "The pictures of a class cannot be read."
         )
+        mirror = decide_mirroring(self.mirror, samples)
         searchers, calibrated = [], []
         with single_threaded_algebra():
             codebook = learn_codebook(samples, extractor, self.words, self.seed, jobs)
@@ -106,7 +109,7 @@ class SubwindowDetector(WindowDetector):
                 rule = rule_from_boxes([own.objects(name) for own in samples], self.rescore)
                 context = CROP_CONTEXT if name in data.cropped else CONTEXT
                 trainer = Trainer(
-                    samples, name, vocabulary, context, self.mirror, self.rescore, self.seed, jobs
+                    samples, name, vocabulary, context, mirror, self.rescore, self.seed, jobs
                 )
                 searcher, trials = trainer.run(rule)
                 searchers.append(searcher)
@@ -129,6 +132,7 @@ class SubwindowDetector(WindowDetector):
             narrow, wide = own.context * np.sqrt(own.aspects)
             most = (search.max_size or math.inf) * wide
             least = search.min_size * narrow if search.min_size else min(own.min_side, most / 2)
+            warn_if_too_small(search.min_size, BOX_SIDE / MAX_ENLARGEMENT / narrow)
             ranges.append((max(least, BOX_SIDE / MAX_ENLARGEMENT), most))
 
         def find(picture: Octaves, angle: float, _: Doubles, jobs: int | None) -> Windows:
@@ -140,7 +144,8 @@ class SubwindowDetector(WindowDetector):
                 grid, rows = vocabulary.grid(upright, tile), []
                 for label, searcher in enumerate(self.searchers_):
                     if tile in wanted[label]:
-                        boxes, scores = searcher.judge(grid, searcher.search(grid))
+                        plausible = self.rules_[label].raw_score(PLAUSIBLE_SCORE)
+                        boxes, scores = searcher.find(grid, plausible)
                         rows.append(np.column_stack([boxes, scores, np.full(len(scores), label)]))
                 return np.concatenate(rows)
 

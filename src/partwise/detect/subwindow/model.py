@@ -9,6 +9,7 @@ import numpy as np
 
 from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.boxes import apply_offsets
+from partwise.detect.reach import tail_passes
 from partwise.detect.subwindow.words import LEVEL_STEP, SIDE, Grid, Vocabulary
 from partwise.search.subwindow import Limits, best_boxes
 
@@ -54,14 +55,24 @@ class Searcher:
         """The longest side of a box, in steps."""
         return math.ceil(SIDE * LEVEL_STEP * math.sqrt(max(self.aspects[1], 1 / self.aspects[0])))
 
-    def search(self, grid: Grid, floor: float = FLOOR) -> Found:
+    def search(self, grid: Grid, floor: float = FLOOR, effort: int = 1) -> Found:
+        """The best boxes: as many as the tile has room for, times ``effort``."""
         limits = Limits(SIDE**2 / LEVEL_STEP, SIDE**2 * LEVEL_STEP, *self.aspects)
         count = math.ceil(2 + _BOXES_AN_OBJECT * grid.tile.rows * grid.tile.columns / SIDE**2 / 4)
         maps = self.vocabulary.maps(grid, self.folded)
         boxes, sums = best_boxes(
-            maps, count, floor=floor - self.bias, max_iou=_MAX_IOU, limits=limits
+            maps, effort * count, floor=floor - self.bias, max_iou=_MAX_IOU, limits=limits
         )
         return Found(boxes, self.vocabulary.vectors(grid, boxes), sums + self.bias)
+
+    def find(self, grid: Grid, plausible: float) -> tuple[Doubles, Doubles]:
+        """`judge` ever more boxes, as long as the last ones still have a ``plausible`` score."""
+        effort, earlier_count = 1, 0
+        while True:
+            boxes, scores = self.judge(grid, self.search(grid, effort=effort))
+            if len(scores) <= earlier_count or not tail_passes(scores >= plausible):
+                return boxes, scores
+            effort, earlier_count = 4 * effort, len(scores)
 
     def judge(self, grid: Grid, found: Found) -> tuple[Doubles, Doubles]:
         """The final boxes, in pixels, and their scores."""

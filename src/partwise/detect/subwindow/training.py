@@ -18,6 +18,7 @@ from partwise.core.boxes import (
     sizes,
 )
 from partwise.core.dataset import Sample
+from partwise.core.errors import log
 from partwise.core.workers import cluster, spread
 from partwise.detect.calibration import Trial
 from partwise.detect.scoring import ClassRule
@@ -78,9 +79,10 @@ def learn_codebook(
 
     rows = np.concatenate(list(spread(describe, some, jobs, "Learning words")))
     rows = rows[np.random.default_rng(seed).permutation(len(rows))[:_CLUSTERED]]
-    return Codebook.learn(
-        rows, min(words, max(len(rows) // 4, 1)), dimensions=_DIMENSIONS, seed=seed, jobs=jobs
-    )
+    size = min(words, max(len(rows) // 4, 1))
+    if size < words:
+        log.info(f"Learning {size} words, since {len(rows)} features are too few for {words}.")
+    return Codebook.learn(rows, size, dimensions=_DIMENSIONS, seed=seed, jobs=jobs)
 
 
 def _sides_of(sample: Sample, flips: Sequence[int]) -> Iterator[tuple[Octaves, Sample]]:
