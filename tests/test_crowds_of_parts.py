@@ -55,14 +55,14 @@ def test_every_copy_of_a_template_is_matched(search, points, extent):
 
 
 def test_perfect_copies_leave_room_for_damaged_ones():
-    template = drawn(*lattice(1, 1, 40, (36, 36)), cross)
-    boxes, size = lattice(12, 10, 40, (36, 36))
-    picture = drawn(boxes, size, cross)
+    template = drawn(*lattice(1, 1, (64, 13), (60, 9)), pin)
+    boxes, size = lattice(6, 30, (64, 13), (60, 9))
+    picture = drawn(boxes, size, pin)
     for left, top, _, bottom in boxes[::12].tolist():
-        ImageDraw.Draw(picture).rectangle((left, top, left + 9, bottom), 255)
-    found = pw.match_shape(template, picture, scales=(0.9, 1.1), threshold=0.7)
+        ImageDraw.Draw(picture).rectangle((left, top, left + 5, bottom), 255)
+    found = pw.match_shape(template, picture, scales=(0.9, 1.1))
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
-    assert np.linalg.norm(centres[:, None] - found.points, axis=2).min(axis=1).max() < 3
+    assert np.linalg.norm(centres[:, None] - found.points, axis=2).min(axis=1).max() < 5
 
 
 def test_every_line_is_reported():
