@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
 from partwise.classify.storage import pack, unpack
 from partwise.core.arrays import Doubles
+from partwise.core.digests import picture_digests
 from partwise.core.errors import require
 from partwise.core.files import PathLike
 from partwise.core.model_file import ModelFile
@@ -41,6 +42,10 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     ----------
     encoder, learner : default: `FisherVector` and a linear `SVM`. `named` gives the other pairs.
     jobs : threads. Default: the cores available to the process.
+
+    Attributes
+    ----------
+    training_digests_ : the digests of the training pictures, which evaluation leaves out
     """
 
     method = "classifier"
@@ -74,8 +79,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             y = labels_of(X)
         usual = RECIPES["fisher"]()
         self.encoder_, self.learner_ = (
-            clone(default if own is None else own)
-            for own, default in zip((self.encoder, self.learner), usual, strict=True)
+            clone(default if given is None else given)
+            for given, default in zip((self.encoder, self.learner), usual, strict=True)
         )
         require(
             y is not None or isinstance(self.learner_, TopicModel),
@@ -91,6 +96,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         self.classes_ = self.learner_.fit(
             rows, None if y is None else np.asarray(y)[readable]
         ).classes_
+        self.training_digests_ = frozenset(picture_digests(pictures, self.jobs))
         return self
 
     def _share_jobs(self) -> None:
@@ -111,7 +117,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
                 rows, readable = self.encoder_.transform_readable(batch, strict)
             with single_threaded_algebra():
                 chances = iter(self.learner_.predict_proba(rows) if len(rows) else ())
-            yield from (next(chances) if own else None for own in readable)
+            yield from (next(chances) if was_read else None for was_read in readable)
 
     def predict_proba(self, X: Any) -> Doubles:
         return np.array(list(self.classify_all(X, strict=True))).reshape(-1, len(self.classes_))
@@ -124,6 +130,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         self._share_jobs()
         (encoder, first), (learner, second) = pack(self.encoder_), pack(self.learner_)
         header = {"encoder": encoder, "learner": learner, "classes": self.classes_.tolist()}
+        header["training_digests"] = sorted(self.training_digests_)
         ModelFile(self.method, header, first | second).write(path)
 
     @classmethod
@@ -134,6 +141,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         model = cls(clone(encoder), clone(learner))
         model.encoder_, model.learner_ = encoder, learner
         model.classes_ = learner.classes_ = np.array(file.header["classes"])
+        model.training_digests_ = frozenset(file.header.get("training_digests", ()))
         trial = learner.predict_proba(
             encoder.encode(np.eye(48, dtype=np.float32)[None] * 255)[None]
         )

@@ -103,8 +103,8 @@ class ImageIndex:
             rows, readable = encoder.transform_readable(batch)
             names += [
                 os.fspath(Path(path).absolute())
-                for path, own in zip(batch, readable, strict=True)
-                if own
+                for path, was_read in zip(batch, readable, strict=True)
+                if was_read
             ]
             vectors.append(_unit(rows).astype(np.float16))
         return cls(encoder, names, np.concatenate(vectors))

@@ -28,7 +28,7 @@ _KINDS: dict[str, tuple[Any, tuple[str, ...]]] = {
 
 
 def pack(estimator: Any) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-    kind = next((name for name, (own, _) in _KINDS.items() if type(estimator) is own), "")
+    kind = next((name for name, (build, _) in _KINDS.items() if type(estimator) is build), "")
     require(
         kind,
         f"A {type(estimator).__name__} cannot be saved. Use partwise's own encoders and learners.",

@@ -9,6 +9,7 @@ import numpy as np
 from partwise.core.arrays import Doubles
 from partwise.core.dataset import Sample
 from partwise.core.errors import require, warn
+from partwise.evaluate.held_out import training_digests, without_training
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Classification:
     mistakes: Sequence[tuple[Sample, str, str, float]] = field(default=(), repr=False)
 
     def as_dict(self) -> dict[str, Any]:
-        return {name: own for name, own in vars(self).items() if name != "mistakes"}
+        return {name: value for name, value in vars(self).items() if name != "mistakes"}
 
     def summary(self) -> str:
         rate = (
@@ -48,8 +49,8 @@ class Classification:
 
 def score_classes(truth: Sequence[Any], chances: Doubles, classes: Sequence[Any]) -> Classification:
     """Score probabilities in shape (pictures, classes) against each picture's true class."""
-    labels = [str(own) for own in classes]
-    unknown = sorted({str(own) for own in truth} - set(labels))
+    labels = [str(label) for label in classes]
+    unknown = sorted({str(label) for label in truth} - set(labels))
     require(
         not unknown,
         f"The model does not know the classes {', '.join(unknown[:5])}. It knows: "
@@ -57,7 +58,7 @@ def score_classes(truth: Sequence[Any], chances: Doubles, classes: Sequence[Any]
     )
     require(len(truth), "There is no picture to score.")
     places = {label: number for number, label in enumerate(labels)}
-    numbers = np.array([places[str(own)] for own in truth])
+    numbers = np.array([places[str(label)] for label in truth])
     confusion = np.zeros((len(labels), len(labels)), np.int64)
     np.add.at(confusion, (numbers, chances.argmax(axis=1)), 1)
     counts = confusion.sum(axis=1)
@@ -71,7 +72,7 @@ def score_classes(truth: Sequence[Any], chances: Doubles, classes: Sequence[Any]
         labels,
         by_class,
         confusion.tolist(),
-        equal_error_rate(*(chances[numbers == own, 1] for own in (1, 0)))
+        equal_error_rate(*(chances[numbers == number, 1] for number in (1, 0)))
         if len(labels) == len(by_class) == 2
         else None,
     )
@@ -80,55 +81,86 @@ def score_classes(truth: Sequence[Any], chances: Doubles, classes: Sequence[Any]
 def equal_error_rate(on: Doubles, off: Doubles) -> float:
     """The lowest rate that misses in ``on`` and false alarms in ``off`` can both keep to."""
     bars = np.append(np.concatenate([on, off]), np.inf)
-    missed, passed = (np.searchsorted(np.sort(own), bars) / len(own) for own in (on, off))
+    missed, passed = (np.searchsorted(np.sort(side), bars) / len(side) for side in (on, off))
     return float(np.maximum(missed, 1 - passed).min())
 
 
 def _scored(rows: Iterable[tuple[Sample, str, Any]], classes: Sequence[Any]) -> Classification:
     """Rows of a sample, its class, and its probabilities or None."""
-    read = [own for own in rows if own[2] is not None]
-    result = score_classes([own[1] for own in read], np.array([own[2] for own in read]), classes)
-    guesses = [
-        (sample, truth, result.labels[np.argmax(own)], float(np.max(own)))
-        for sample, truth, own in read
-    ]
-    return replace(
-        result,
-        mistakes=sorted((own for own in guesses if own[1] != own[2]), key=lambda own: -own[3]),
-    )
+    read = [(sample, truth, chances) for sample, truth, chances in rows if chances is not None]
+    truths = [truth for _, truth, _ in read]
+    result = score_classes(truths, np.array([chances for _, _, chances in read]), classes)
+    mistakes = []
+    for sample, truth, chances in read:
+        guess = result.labels[np.argmax(chances)]
+        if guess != truth:
+            mistakes.append((sample, truth, guess, float(np.max(chances))))
+    return replace(result, mistakes=sorted(mistakes, key=lambda mistake: -mistake[3]))
 
 
-def evaluate_classifier(model: Any, samples: Sequence[Sample]) -> Classification:
-    """Classify pictures of one class each, and score the result."""
+def evaluate_classifier(
+    model: Any, samples: Sequence[Sample], *, include_training: bool = False
+) -> Classification:
+    """Classify pictures of one class each, and score the result.
+
+    Parameters
+    ----------
+    model, samples
+        A trained classifier, and labelled pictures.
+    include_training
+        Also score pictures that the model was trained on. By default they are left out with a
+        warning, and a data set without others is refused.
+    """
     require(hasattr(model, "classify_all"), "This is no classifier. Use evaluate_detector.")
     truth = labels_of(samples)
     score_classes(truth, np.zeros((len(truth), len(model.classes_))), model.classes_)  # fails early
-    return _scored(zip(samples, truth, model.classify_all(samples), strict=True), model.classes_)
+    if not include_training:
+        samples = without_training(samples, training_digests(model), getattr(model, "jobs", None))
+    rows = zip(samples, labels_of(samples), model.classify_all(samples), strict=True)
+    return _scored(rows, model.classes_)
 
 
 def classify_held_out(
     model: Any, pairs: Sequence[tuple[list[Sample], list[Sample]]]
 ) -> Classification:
     """Fit the model anew on the first of each pair, and score all the second ones together."""
-    classes, rows = sorted({name for pair in pairs for own in pair for name in labels_of(own)}), []
+    classes = sorted({name for rest, held in pairs for name in labels_of([*rest, *held])})
+    rows = []
     for rest, held in pairs:
         places = np.searchsorted(classes, model.fit(rest).classes_)
-        for sample, truth, own in zip(held, labels_of(held), model.classify_all(held), strict=True):
-            rows.append(
-                (sample, truth, None if own is None else np.bincount(places, own, len(classes)))
-            )
+        results = model.classify_all(held)
+        for sample, truth, chances in zip(held, labels_of(held), results, strict=True):
+            if chances is not None:
+                rows.append((sample, truth, np.bincount(places, chances, len(classes))))
     return _scored(rows, classes)
 
 
 def evaluate_presence(
-    model: Any, samples: Sequence[Sample], *, jobs: int | None = None
+    model: Any,
+    samples: Sequence[Sample],
+    *,
+    include_training: bool = False,
+    jobs: int | None = None,
 ) -> Classification:
-    """Score a constellation as a classifier. A sample without boxes is one without the object."""
-    truth = ["present" if len(own.boxes) else "absent" for own in samples]
+    """Score a constellation as a classifier.
+
+    Parameters
+    ----------
+    model, samples
+        A trained constellation, and pictures. One without boxes is one without the object.
+    include_training
+        As for `evaluate_classifier`.
+    jobs
+        Threads. Default: the cores available to the process.
+    """
+    if not include_training:
+        samples = without_training(samples, training_digests(model), jobs)
+    truth = ["present" if len(sample.boxes) else "absent" for sample in samples]
     if "absent" not in truth:
         warn("Every picture is taken to show the object. Give those that do not as --negatives.")
     chances = (
-        None if own is None else [1 - own, own] for own in model.presence_of(samples, jobs=jobs)
+        None if chance is None else [1 - chance, chance]
+        for chance in model.presence_of(samples, jobs=jobs)
     )
     return _scored(zip(samples, truth, chances, strict=True), ["absent", "present"])
 

@@ -1,75 +1,77 @@
-"""COCO's average precision, computed by pycocotools."""
+"""COCO's average precision. It gives pycocotools' figures, from the overlapping pairs alone."""
 
-import contextlib
-import io
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from partwise.core.arrays import Doubles
-from partwise.core.boxes import as_xywh
-from partwise.core.dataset import Sample
-from partwise.core.detections import Detections
-from partwise.evaluate.masks import Encoded
+from partwise.core.arrays import Bools, Doubles, Ints
+from partwise.core.boxes import share_inside
+from partwise.evaluate.matching import IGNORED, RIGHT, WRONG
+from partwise.evaluate.overlaps import Overlaps, overlapping
+
+IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+_RECALLS = np.linspace(0, 1, 101)
 
 
-def coco_average_precision(
-    samples: Sequence[Sample],
-    found: Sequence[Detections],
-    labels: Sequence[str],
-    masks: tuple[Encoded, Encoded] | None = None,
-) -> Doubles:
-    """AP in shape (labels, 10), for IoU 0.5, 0.55, ... 0.95. Of masks, if given.
+class Ranking(NamedTuple):
+    """One class in one picture: scores from high to low, and what each detection overlaps.
+
+    ``overlaps`` holds IoUs with objects, and the shares of detections inside ignored objects.
+    """
+
+    scores: Doubles
+    ignore: Bools
+    overlaps: Overlaps
+
+
+def box_overlaps(found: Doubles, truth: Doubles, ignore: Bools) -> Overlaps:
+    """The overlaps of a `Ranking` that reach the lowest threshold."""
+    objects, crowds = np.flatnonzero(~ignore), np.flatnonzero(ignore)
+    on_objects = overlapping(found, truth[objects], IOU_THRESHOLDS[0])
+    in_crowds = overlapping(found, truth[crowds], IOU_THRESHOLDS[0], share_inside)
+    return Overlaps(
+        np.concatenate([on_objects.found, in_crowds.found]),
+        np.concatenate([objects[on_objects.truth], crowds[in_crowds.truth]]),
+        np.concatenate([on_objects.values, in_crowds.values]),
+    )
+
+
+def coco_average_precision(rankings: Iterable[Ranking]) -> list[float]:
+    """One class's AP at each of `IOU_THRESHOLDS`: its mean precision at 101 recalls.
 
     Ignored objects count as crowds. COCO's cap of 100 detections a picture and class is lifted,
     so that crowded pictures can reach full recall.
+
+    References
+    ----------
+    Lin and others, "Microsoft COCO: Common Objects in Context", ECCV 2014.
     """
-    from pycocotools.cocoeval import COCOeval
-
-    with contextlib.redirect_stdout(io.StringIO()):  # it prints its progress
-        truth = _index(
-            samples, labels, "iscrowd", [sample.ignore for sample in samples], masks and masks[0]
-        )
-        claims = _index(
-            found, labels, "score", [detections.scores for detections in found], masks and masks[1]
-        )
-        judge = COCOeval(truth, claims, "segm" if masks else "bbox")
-        judge.params.maxDets = [max(1, *map(len, found))]
-        judge.params.areaRng, judge.params.areaRngLbl = [[0, np.inf]], ["all"]
-        judge.evaluate()
-        judge.accumulate()
-    return judge.eval["precision"][..., 0, 0].mean(axis=1).T
+    rankings = list(rankings)
+    objects = sum(np.count_nonzero(~ranking.ignore) for ranking in rankings)
+    order = np.argsort(-np.concatenate([ranking.scores for ranking in rankings]), kind="stable")
+    precisions = []
+    for threshold in IOU_THRESHOLDS:
+        verdicts = np.concatenate([_judge(ranking, threshold) for ranking in rankings])[order]
+        ranks_of_hits = 1 + np.flatnonzero(verdicts[verdicts != IGNORED] == RIGHT)
+        hits = 1 + np.arange(len(ranks_of_hits))
+        envelope = np.maximum.accumulate((hits / ranks_of_hits)[::-1])[::-1]
+        reached = np.searchsorted(hits / objects, _RECALLS)
+        precisions.append(float(np.append(envelope, 0)[reached].mean()))
+    return precisions
 
 
-def _index(
-    pictures: Sequence[Sample | Detections],
-    labels: Sequence[str],
-    key: str,
-    values: Sequence[Any],
-    masks: Encoded | None,
-) -> Any:
-    from pycocotools.coco import COCO
-
-    ids, rows = {label: number for number, label in enumerate(labels)}, []
-    for number, picture in enumerate(pictures):
-        for k, box in enumerate(as_xywh(picture.boxes).tolist()):
-            if picture.labels[k] in ids:
-                row = {
-                    "image_id": number,
-                    "category_id": ids[picture.labels[k]],
-                    "bbox": box,
-                    "area": box[2] * box[3],
-                }
-                rows.append(
-                    row
-                    | {key: values[number][k].item(), "segmentation": masks and masks[number][k]}
-                )
-    index = COCO()
-    index.dataset = {
-        "images": [{"id": number, "width": 0, "height": 0} for number in range(len(pictures))],
-        "categories": [{"id": number} for number in ids.values()],
-        "annotations": [{"id": number, **row} for number, row in enumerate(rows, 1)],
-    }
-    index.createIndex()
-    return index
+def _judge(ranking: Ranking, threshold: float) -> Ints:
+    """Each detection in turn takes the free object that it overlaps most; of equals, the last."""
+    found, truth, values = ranking.overlaps
+    close = values >= threshold
+    verdicts = np.full(len(ranking.scores), WRONG)
+    verdicts[found[close & ranking.ignore[truth]]] = IGNORED
+    order = np.lexsort((-truth, -values, found))
+    order = order[(close & ~ranking.ignore[truth])[order]]
+    taken = set()
+    for detection, target in zip(found[order].tolist(), truth[order].tolist(), strict=True):
+        if target not in taken and verdicts[detection] != RIGHT:
+            taken.add(target)
+            verdicts[detection] = RIGHT
+    return verdicts

@@ -1,6 +1,7 @@
 """Scoring a detector on labelled pictures, directly or by cross-validation."""
 
 import copy
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Protocol, Self
@@ -9,10 +10,12 @@ import numpy as np
 
 from partwise.core.dataset import Dataset, ImageLike, Sample
 from partwise.core.detections import Detections
+from partwise.core.digests import picture_digests
 from partwise.core.errors import require, warn
-from partwise.evaluate.coco import coco_average_precision
+from partwise.evaluate.coco import Ranking, box_overlaps, coco_average_precision
 from partwise.evaluate.curves import Curve
-from partwise.evaluate.masks import encode_masks, mean_mask_iou
+from partwise.evaluate.held_out import training_digests, without_training
+from partwise.evaluate.masks import have_masks, mask_ranking, mean_mask_iou
 from partwise.evaluate.matching import match
 from partwise.imaging.samples import readable
 
@@ -42,7 +45,11 @@ class Evaluable(Protocol):
 
 @dataclass(frozen=True)
 class Figures:
-    """The figures of one class, or their mean. All but ``ap`` and ``ap75`` are at IoU 0.5."""
+    """The figures of one class, or their mean. All but ``ap`` and ``ap75`` are at IoU 0.5.
+
+    A class that has false alarms but no objects has a precision and an F1 of 0. Its other figures
+    are NaN, and stay out of the mean.
+    """
 
     objects: int
     ap: float
@@ -61,6 +68,16 @@ class Figures:
     mask_ap50: float | None = None
     mask_iou: float | None = None
 
+    def as_dict(self) -> dict[str, Any]:
+        """Plain values for JSON, which has no NaN."""
+        return {
+            name: None if value is None or math.isnan(value) else value
+            for name, value in asdict(self).items()
+        }
+
+
+_ONLY_FALSE_ALARMS = replace(Figures(0, *[math.nan] * 11), precision=0.0, f1=0.0)
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -76,21 +93,21 @@ class Evaluation:
     @property
     def mean(self) -> Figures:
         """The mean over classes; ``objects`` is their sum."""
-        rows = [asdict(figures) for figures in self.classes.values()]
-        means: dict[str, Any] = {
-            key: float(np.mean([row[key] for row in rows]))
-            for key, value in rows[0].items()
-            if value is not None
-        }
-        return Figures(**{**means, "objects": sum(row["objects"] for row in rows)})
+        rows = [figures.as_dict() for figures in self.classes.values()]
+        means: dict[str, Any] = {}
+        for name in rows[0]:
+            if values := [row[name] for row in rows if row[name] is not None]:
+                means[name] = float(np.mean(values))
+        means["objects"] = sum(row["objects"] for row in rows)
+        return Figures(**means)
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values for JSON: the means, then each class with its curves."""
         columns = ("thresholds", "precision", "recall", "miss_rate", "false_per_picture")
         classes = {
             label: {
-                **asdict(self.classes[label]),
-                "best_threshold": curve.best_f1()[1],
+                **self.classes[label].as_dict(),
+                "best_threshold": curve.best_f1()[1] if curve.objects else None,
                 "curve": {name: getattr(curve, name).round(5).tolist() for name in columns},
             }
             for label, curve in self.curves.items()
@@ -98,7 +115,7 @@ class Evaluation:
         return {
             "pictures": self.pictures,
             "threshold": self.threshold,
-            **asdict(self.mean),
+            **self.mean.as_dict(),
             "classes": classes,
         }
 
@@ -107,25 +124,33 @@ def figure_table(evaluation: Evaluation) -> tuple[list[str], list[list[str]]]:
     """Titles, and a row of text for each class and for their mean."""
     columns = _COLUMNS | (_MASK_COLUMNS if evaluation.mean.mask_ap is not None else {})
     classes = list(evaluation.classes.items())
-    rows = [
-        [label, str(own.objects), *(f"{getattr(own, name):.3f}" for name in columns.values())]
-        for label, own in classes + [("(mean)", evaluation.mean)] * (len(classes) > 1)
-    ]
+    if len(classes) > 1:
+        classes.append(("(mean)", evaluation.mean))
+    rows = []
+    for label, figures in classes:
+        values = map(figures.as_dict().get, columns.values())
+        cells = ["-" if value is None else f"{value:.3f}" for value in values]
+        rows.append([label, str(figures.objects), *cells])
     return ["class", "objects", *columns], rows
 
 
 def curve_of(samples: Sequence[Sample], found: Sequence[Detections], label: str) -> Curve:
     scores, verdicts, objects = [], [], 0
     for sample, detections in zip(samples, found, strict=True):
-        own = np.flatnonzero(detections.labels == label)
-        own = own[np.argsort(-detections.scores[own], kind="stable")]
+        ranked = best_first(detections, label)
         truth = sample.labels == label
-        scores.append(detections.scores[own])
-        verdicts.append(match(detections.boxes[own], sample.boxes[truth], sample.ignore[truth]))
+        scores.append(ranked.scores)
+        verdicts.append(match(ranked.boxes, sample.boxes[truth], sample.ignore[truth]))
         objects += int(np.count_nonzero(truth & ~sample.ignore))
     return Curve.from_verdicts(
         np.concatenate(scores), np.concatenate(verdicts), objects, len(samples)
     )
+
+
+def best_first(found: Detections, label: str) -> Detections:
+    """The detections of one class, from the highest score down."""
+    rows = np.flatnonzero(found.labels == label)
+    return found[rows[np.argsort(-found.scores[rows], kind="stable")]]
 
 
 def score_detections(
@@ -134,54 +159,105 @@ def score_detections(
     threshold: float = 0.5,
     labels: Sequence[str] | None = None,
 ) -> Evaluation:
-    """Score one `Detections` for each sample. By default every labelled class counts."""
+    """Score detections from any source.
+
+    Parameters
+    ----------
+    samples, found
+        The labelled pictures, and one `Detections` for each.
+    threshold
+        The score at which precision, recall and F1 are taken.
+    labels
+        The classes to score. Default: all that are labelled or found. One without objects gets
+        figures only if it has false alarms at the threshold.
+    """
     require(
         len(samples) == len(found), f"There are {len(samples)} pictures but {len(found)} results."
     )
     present = Dataset(samples).counts()
-    labels = [label for label in present if labels is None or label in labels]
-    require(labels, "The pictures hold no labelled object to score against.")
-    curves = {label: curve_of(samples, found, label) for label in labels}
-    classes = {}
-    for label, by_iou in zip(
-        labels, coco_average_precision(samples, found, labels).tolist(), strict=True
-    ):
-        curve = curves[label]
-        precision, recall, f1 = curve.at(threshold)
-        classes[label] = Figures(
-            objects=curve.objects,
-            ap=float(np.mean(by_iou)),
-            ap50=by_iou[0],
-            ap75=by_iou[5],
-            voc_ap=curve.average_precision(),
-            recall_at_equal_error=curve.recall_at_equal_error(),
-            equal_error_rate=1 - curve.recall_at_equal_error(),
-            log_average_miss_rate=curve.log_average_miss_rate(),
-            precision=precision,
-            recall=recall,
-            f1=f1,
-            best_f1=curve.best_f1()[0],
-        )
-    if masks := encode_masks(samples, found):
-        for label, by_iou in zip(
-            labels, coco_average_precision(samples, found, labels, masks).tolist(), strict=True
-        ):
-            overlap = mean_mask_iou(samples, found, masks, label)
-            classes[label] = replace(
-                classes[label],
-                mask_ap=float(np.mean(by_iou)),
-                mask_ap50=by_iou[0],
-                mask_iou=overlap,
-            )
+    absent = {label for detections in found for label in detections.counts()} - set(present)
+    scored = [label for label in [*present, *sorted(absent)] if labels is None or label in labels]
+    require(set(scored) - absent, "The pictures hold no labelled object to score against.")
+    classes, curves = {}, {}
+    for label in scored:
+        curve = curve_of(samples, found, label)
+        if curve.objects:
+            classes[label] = _figures(samples, found, label, curve, threshold)
+        elif (curve.thresholds >= threshold).any():
+            classes[label] = _ONLY_FALSE_ALARMS
+        else:
+            continue
+        curves[label] = curve
     return Evaluation(len(samples), threshold, classes, curves, samples, found)
 
 
-def evaluate_detector(
-    model: Evaluable, dataset: Iterable[Sample], *, jobs: int | None = None, **options: Any
-) -> Evaluation:
-    """Detect in every picture and score the classes that the model knows.
+def _figures(
+    samples: Sequence[Sample],
+    found: Sequence[Detections],
+    label: str,
+    curve: Curve,
+    threshold: float,
+) -> Figures:
+    ranked = [best_first(detections, label) for detections in found]
+    pictures = list(zip(samples, ranked, strict=True))
+    by_iou = coco_average_precision(_box_ranking(*picture, label) for picture in pictures)
+    precision, recall, f1 = curve.at(threshold)
+    figures = Figures(
+        objects=curve.objects,
+        ap=float(np.mean(by_iou)),
+        ap50=by_iou[0],
+        ap75=by_iou[5],
+        voc_ap=curve.average_precision(),
+        recall_at_equal_error=curve.recall_at_equal_error(),
+        equal_error_rate=1 - curve.recall_at_equal_error(),
+        log_average_miss_rate=curve.log_average_miss_rate(),
+        precision=precision,
+        recall=recall,
+        f1=f1,
+        best_f1=curve.best_f1()[0],
+    )
+    if not have_masks(samples, found):
+        return figures
+    rankings = [mask_ranking(*picture, label) for picture in pictures]
+    by_iou = coco_average_precision(rankings)
+    return replace(
+        figures,
+        mask_ap=float(np.mean(by_iou)),
+        mask_ap50=by_iou[0],
+        mask_iou=mean_mask_iou(rankings),
+    )
 
-    ``options`` go to ``model.detect``.
+
+def _box_ranking(sample: Sample, ranked: Detections, label: str) -> Ranking:
+    truth = sample.labels == label
+    ignore = sample.ignore[truth]
+    return Ranking(ranked.scores, ignore, box_overlaps(ranked.boxes, sample.boxes[truth], ignore))
+
+
+def evaluate_detector(
+    model: Evaluable,
+    dataset: Iterable[Sample],
+    *,
+    labels: Sequence[str] | None = None,
+    include_training: bool = False,
+    jobs: int | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Rank every detection in every picture, and score the classes that the model knows.
+
+    Parameters
+    ----------
+    model, dataset
+        A trained detector, and labelled pictures.
+    labels
+        Score only these classes. Give them if the pictures' other objects have no labels.
+    include_training
+        Also score pictures that the model was trained on. By default they are left out with a
+        warning, and a data set without others is refused.
+    jobs
+        Threads. Default: the cores available to the process.
+    **options
+        For ``model.detect``.
     """
     require(hasattr(model, "detect_all"), "This is no detector. Use evaluate_classifier.")
     samples = readable(dataset)
@@ -194,8 +270,12 @@ def evaluate_detector(
     )
     if unknown := [label for label in present if label not in model.classes_]:
         warn(f"The model was not trained on {', '.join(unknown)}; those objects are not scored.")
+    if not include_training:
+        samples = Dataset(without_training(samples, training_digests(model), jobs))
     scored, found = _detect(model, samples, jobs, options)
-    return score_detections(scored, found, model.threshold_, model.classes_)
+    wanted = [labels] if isinstance(labels, str) else labels
+    classes = [label for label in model.classes_ if not wanted or label in wanted]
+    return score_detections(scored, found, model.threshold_, classes)
 
 
 def cross_validate(
@@ -223,14 +303,22 @@ def cross_validate(
 
 
 def folds_of(samples: Sequence[Sample], folds: int) -> list[tuple[list[Sample], list[Sample]]]:
-    """For each fold: the other samples, and its own."""
-    dealt = list(zip(samples, deal_folds(samples, folds), strict=True))
+    """For each fold: the other samples, and those it holds out. Copies of a picture share one."""
+    fold_of: dict[str, int] = {}
+    dealt = [
+        (sample, fold_of.setdefault(digest, fold))
+        for sample, digest, fold in zip(
+            samples, picture_digests(samples), deal_folds(samples, folds), strict=True
+        )
+    ]
+    used = sorted(set(fold_of.values()))
+    require(len(used) > 1, "Cross-validation needs more pictures that differ from each other.")
     return [
         (
-            [sample for sample, own in dealt if own != fold],
-            [sample for sample, own in dealt if own == fold],
+            [sample for sample, fold in dealt if fold != held_out],
+            [sample for sample, fold in dealt if fold == held_out],
         )
-        for fold in range(folds)
+        for held_out in used
     ]
 
 

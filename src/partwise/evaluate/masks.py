@@ -1,55 +1,111 @@
-"""How well outlines agree with the labelled ones."""
+"""How well outlines agree with the labelled ones. Masks are compared inside their boxes alone."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from partwise.core.arrays import Bools
+from partwise.core.boxes import intersections
 from partwise.core.dataset import Sample
 from partwise.core.detections import Detections
-from partwise.core.figure import as_rle
-
-Encoded = list[list[dict[str, Any]]]  # for each picture, the RLE of each object
-
-
-def encode_masks(
-    samples: Sequence[Sample], found: Sequence[Detections]
-) -> tuple[Encoded, Encoded] | None:
-    """The true and the found masks, if every object on both sides has one."""
-    if any(own.figures is None for own in found) or not all(
-        own.outlines or not len(own.boxes) for own in samples
-    ):
-        return None
-    truth = [[as_rle(outline()) for outline in sample.outlines or ()] for sample in samples]
-    return truth, [
-        [as_rle(figure.mask()) for figure in own.figures]
-        for own in found
-        if own.figures is not None
-    ]
+from partwise.evaluate.coco import Ranking
+from partwise.evaluate.overlaps import Overlaps, overlapping
 
 
-def mean_mask_iou(
-    samples: Sequence[Sample],
-    found: Sequence[Detections],
-    masks: tuple[Encoded, Encoded],
-    label: str,
-) -> float:
+class _Patch(NamedTuple):
+    """A mask's pixels inside the box ``x0, y0, x1, y1``, and their number."""
+
+    pixels: Bools
+    box: tuple[int, int, int, int]
+    area: int
+
+    @classmethod
+    def at(cls, pixels: Bools, left: int, top: int) -> Self:
+        height, width = pixels.shape
+        return cls(pixels, (left, top, left + width, top + height), int(np.count_nonzero(pixels)))
+
+    @classmethod
+    def of_mask(cls, mask: Bools) -> Self:
+        rows = np.flatnonzero(mask.any(axis=1))
+        if not len(rows):
+            return cls.at(np.zeros((0, 0), bool), 0, 0)
+        band = mask[rows[0] : rows[-1] + 1]
+        columns = np.flatnonzero(band.any(axis=0))
+        pixels = band[:, columns[0] : columns[-1] + 1].copy()
+        return cls.at(pixels, int(columns[0]), int(rows[0]))
+
+    @classmethod
+    def of_outline(cls, outline: Any) -> Self:
+        (rows, columns), probability = outline.window()
+        return cls.at(probability > 0.5, columns.start or 0, rows.start or 0)
+
+    def _inside(self, box: tuple[int, int, int, int]) -> Bools:
+        left, top = self.box[:2]
+        x0, y0, x1, y1 = box
+        return self.pixels[
+            max(y0 - top, 0) : max(y1 - top, 0), max(x0 - left, 0) : max(x1 - left, 0)
+        ]
+
+    def shared_with(self, other: "_Patch") -> int:
+        return int(np.count_nonzero(self._inside(other.box) & other._inside(self.box)))
+
+
+def have_masks(samples: Sequence[Sample], found: Sequence[Detections]) -> bool:
+    """Whether every object on both sides has a mask."""
+    return all(detections.figures is not None for detections in found) and all(
+        sample.outlines or not len(sample.boxes) for sample in samples
+    )
+
+
+def mask_ranking(sample: Sample, ranked: Detections, label: str) -> Ranking:
+    """Compare a class's masks with ``ranked``, which holds its detections, best first."""
+    assert ranked.figures is not None
+    outlines = sample.outlines or ()
+    rows = np.flatnonzero(sample.labels == label)
+    ignore = sample.ignore[rows]
+    objects = [_Patch.of_mask(outlines[row]()) for row in rows.tolist()]
+    frames = np.array([outline.frame for outline in ranked.figures], float).reshape(-1, 4)
+    boxes = np.array([patch.box for patch in objects], float).reshape(-1, 4)
+    pairs = overlapping(frames, boxes, 1, intersections)
+    values = np.zeros(len(pairs.found))
+    # In order of the detections, so that only one of their masks is held at a time.
+    current = None
+    for pair in np.argsort(pairs.found).tolist():
+        if pairs.found[pair] != current:
+            current = pairs.found[pair]
+            patch = _Patch.of_outline(ranked.figures[current])
+        target = objects[pairs.truth[pair]]
+        if shared := patch.shared_with(target):
+            rest_of_target = 0 if ignore[pairs.truth[pair]] else target.area - shared
+            values[pair] = shared / (patch.area + rest_of_target)
+    touch = values > 0
+    return Ranking(
+        ranked.scores, ignore, Overlaps(pairs.found[touch], pairs.truth[touch], values[touch])
+    )
+
+
+def mean_mask_iou(rankings: Sequence[Ranking]) -> float:
     """Pair a picture's n objects with its n best detections, one to one. A miss counts 0."""
-    from pycocotools.mask import iou
-    from scipy.optimize import linear_sum_assignment
+    objects = sum(np.count_nonzero(~ranking.ignore) for ranking in rankings)
+    return float(sum(map(_best_total_iou, rankings)) / objects)
 
-    total, count = 0.0, 0
-    for sample, detections, true_masks, found_masks in zip(samples, found, *masks, strict=True):
-        objects = [
-            true_masks[index] for index in np.flatnonzero((sample.labels == label) & ~sample.ignore)
-        ]
-        own = np.flatnonzero(detections.labels == label)
-        best = [
-            found_masks[index]
-            for index in own[np.argsort(-detections.scores[own], kind="stable")][: len(objects)]
-        ]
-        count += len(objects)
-        if best:
-            overlaps = iou(best, objects, [0] * len(objects))
-            total += overlaps[linear_sum_assignment(overlaps, maximize=True)].sum()
-    return float(total / count)
+
+def _best_total_iou(ranking: Ranking) -> float:
+    from scipy.sparse import coo_array, eye_array, hstack
+    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+
+    count = int(np.count_nonzero(~ranking.ignore))
+    found, truth, values = ranking.overlaps
+    kept = (found < count) & ~ranking.ignore[truth]
+    if not kept.any():
+        return 0.0
+    # The solver must pair every detection, so each has a spare partner that is worth no overlap.
+    # It takes a weight of 0 for no edge, so all weights are raised by 1.
+    weights = coo_array(
+        (1 + values[kept], (found[kept], truth[kept])), (count, len(ranking.ignore))
+    )
+    weights = hstack([weights, eye_array(count)], format="csr")
+    weights.indices = weights.indices.astype(np.int32)
+    weights.indptr = weights.indptr.astype(np.int32)
+    return float(weights[min_weight_full_bipartite_matching(weights, maximize=True)].sum() - count)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from partwise.core.arrays import Bools, Doubles, Ints
-from partwise.core.boxes import iou, share_inside
+from partwise.core.boxes import share_inside
+from partwise.evaluate.overlaps import overlapping
 
 RIGHT, WRONG, IGNORED = 1, 0, -1
 
@@ -15,10 +16,16 @@ def match(found: Doubles, truth: Doubles, ignore: Bools, min_iou: float = 0.5) -
     it is `IGNORED` if at least ``min_iou`` of it lies in an ignored box.
     """
     verdicts = np.full(len(found), WRONG)
-    verdicts[(share_inside(found, truth[ignore]) >= min_iou).any(axis=1)] = IGNORED
-    overlaps = iou(found, truth[~ignore])
-    if overlaps.size:
-        close = np.flatnonzero(overlaps.max(axis=1) >= min_iou)
-        _, first = np.unique(overlaps[close].argmax(axis=1), return_index=True)
-        verdicts[close[first]] = RIGHT
+    verdicts[overlapping(found, truth[ignore], min_iou, share_inside).found] = IGNORED
+    hits, _ = first_claims(found, truth[~ignore], min_iou)
+    verdicts[hits] = RIGHT
     return verdicts
+
+
+def first_claims(found: Doubles, objects: Doubles, min_iou: float = 0.5) -> tuple[Ints, Ints]:
+    """The rows of the right boxes, and those of their objects."""
+    pairs = overlapping(found, objects, min_iou)
+    order = np.lexsort((pairs.truth, -pairs.values, pairs.found))
+    claimants, best = np.unique(pairs.found[order], return_index=True)
+    claimed, first = np.unique(pairs.truth[order[best]], return_index=True)
+    return claimants[first], claimed

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from partwise.core.arrays import Doubles
-from partwise.core.boxes import iou
 from partwise.core.dataset import Sample
 from partwise.core.detections import Detections
-from partwise.evaluate.matching import RIGHT, WRONG, match
+from partwise.evaluate.detection import best_first
+from partwise.evaluate.matching import WRONG, first_claims, match
 
 
 class Mistake(NamedTuple):
@@ -28,22 +28,17 @@ def find_mistakes(
     misses, alarms = [], []
     for sample, detections in zip(samples, found, strict=True):
         for label in labels:
-            rows, truth = np.flatnonzero(detections.labels == label), sample.labels == label
-            boxes, scores, objects = (
-                detections.boxes[rows],
-                detections.scores[rows],
-                sample.objects(label),
-            )
-            verdicts, best = (
-                match(boxes, sample.boxes[truth], sample.ignore[truth]),
-                np.zeros(len(objects)),
-            )
-            if len(objects):
-                best[iou(boxes[verdicts == RIGHT], objects).argmax(axis=1)] = scores[
-                    verdicts == RIGHT
-                ]
-            for row in np.flatnonzero(best < max(threshold, 1e-300)):
-                misses.append(Mistake(sample, label, objects[row], float(best[row])))
-            for row in np.flatnonzero((verdicts == WRONG) & (scores >= threshold)):
-                alarms.append(Mistake(sample, label, boxes[row], float(scores[row])))
-    return sorted(misses, key=lambda own: own.score), sorted(alarms, key=lambda own: -own.score)
+            ranked = best_first(detections, label)
+            objects = sample.objects(label)
+            hits, claimed = first_claims(ranked.boxes, objects)
+            scores = np.zeros(len(objects))
+            scores[claimed] = ranked.scores[hits]
+            for row in np.flatnonzero((scores < threshold) | (scores == 0)):
+                misses.append(Mistake(sample, label, objects[row], float(scores[row])))
+            truth = sample.labels == label
+            verdicts = match(ranked.boxes, sample.boxes[truth], sample.ignore[truth])
+            for row in np.flatnonzero((verdicts == WRONG) & (ranked.scores >= threshold)):
+                alarms.append(Mistake(sample, label, ranked.boxes[row], float(ranked.scores[row])))
+    misses.sort(key=lambda miss: miss.score)
+    alarms.sort(key=lambda alarm: -alarm.score)
+    return misses, alarms

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from partwise.core.dataset import Dataset, Sample
+from partwise.core.digests import picture_digests
 from partwise.core.errors import PartwiseError, log, require
 from partwise.core.methods import CLASSIFIERS, DETECTORS, class_of
 from partwise.detect.crops import are_class_folders
 from partwise.evaluate.classification import classify_held_out
 from partwise.evaluate.detection import Evaluation, cross_validate, evaluate_detector, folds_of
+from partwise.evaluate.held_out import without_training
 from partwise.imaging.samples import readable
 
 _FOLDS = 3
@@ -37,7 +39,7 @@ def fitting_methods(dataset: Dataset) -> list[str]:
     if are_class_folders(dataset):
         return list(CLASSIFIERS)
     fits = {
-        "pictorial": any(np.isfinite(own.points).any() for own in dataset),
+        "pictorial": any(np.isfinite(sample.points).any() for sample in dataset),
         "constellation": len(dataset.counts()) == 1 and len(dataset.labelled()) < len(dataset),
     }
     return [method for method in DETECTORS if fits.get(method, True)]
@@ -87,11 +89,13 @@ def _try(method: str, train: Dataset, test: Dataset | None, jobs: int | None) ->
     else:
         model = _Timed(class_of(method)())
         if test:
-            evaluation = evaluate_detector(model.fit(train, jobs=jobs), test, jobs=jobs)
+            model.fit(train, jobs=jobs)
+            # `compare` has left the training pictures out already, once for all methods.
+            evaluation = evaluate_detector(model, test, include_training=True, jobs=jobs)
         else:
             evaluation = cross_validate(model, train, folds=_FOLDS, jobs=jobs)
         figures = {"AP50": evaluation.mean.ap50, "AP": evaluation.mean.ap, "F1": evaluation.mean.f1}
-    training, picture, size = (float(np.median(own)) for own in model.notes.values())
+    training, picture, size = (float(np.median(notes)) for notes in model.notes.values())
     return Entry(method, figures, training, 1e3 * picture, size / 1e3, evaluation=evaluation)
 
 
@@ -100,36 +104,54 @@ def compare(
     test: Iterable[Sample] | None = None,
     *,
     methods: Sequence[str] | None = None,
+    include_training: bool = False,
     jobs: int | None = None,
 ) -> list[Entry]:
-    """Train each method with its defaults, and rank them. Without ``test``, in three folds."""
+    """Train each method with its defaults, and rank them.
+
+    Parameters
+    ----------
+    train, test
+        Labelled pictures. Without ``test``, ``train`` is cross-validated in three folds.
+    methods
+        Default: all that fit the data.
+    include_training
+        Also score pictures of ``test`` that are in ``train``. By default they are left out.
+    jobs
+        Threads. Default: the cores available to the process.
+    """
     given, held_out = readable(train), None if test is None else readable(test)
     methods = [methods] if isinstance(methods, str) else methods
     known, entries = [*DETECTORS, *CLASSIFIERS], []
     for method in methods or ():
         require(method in known, f"There is no method {method!r}; choose {', '.join(known)}.")
+    if held_out and not include_training:
+        trained_on = frozenset(picture_digests(given, jobs))
+        held_out = Dataset(without_training(held_out, trained_on, jobs))
     for method in dict.fromkeys(methods or fitting_methods(given)):
         log.info(f"Trying {method}.")
         try:
             entries.append(_try(method, given, held_out, jobs))
         except PartwiseError as error:
             entries.append(Entry(method, failure=str(error)))
-    require(any(own.figures for own in entries), entries[0].failure)
-    return sorted(entries, key=lambda own: -sum(list(own.figures.values())[:2]) + bool(own.failure))
+    require(any(entry.figures for entry in entries), entries[0].failure)
+    return sorted(
+        entries, key=lambda entry: -sum(list(entry.figures.values())[:2]) + bool(entry.failure)
+    )
 
 
 def comparison_table(entries: Sequence[Entry]) -> tuple[list[str], list[list[str]]]:
     """The titles and the rows of the methods that could be trained."""
-    names = list(dict.fromkeys(name for own in entries for name in own.figures))
+    names = list(dict.fromkeys(name for entry in entries for name in entry.figures))
     rows = [
         [
-            own.method,
-            *(f"{own.figures[name]:.3f}" if name in own.figures else "" for name in names),
-            f"{own.training_seconds:.1f}",
-            f"{own.milliseconds_a_picture:.1f}",
-            f"{own.kilobytes:,.0f}",
+            entry.method,
+            *(f"{entry.figures[name]:.3f}" if name in entry.figures else "" for name in names),
+            f"{entry.training_seconds:.1f}",
+            f"{entry.milliseconds_a_picture:.1f}",
+            f"{entry.kilobytes:,.0f}",
         ]
-        for own in entries
-        if own.figures
+        for entry in entries
+        if entry.figures
     ]
     return ["method", *names, "training, s", "ms a picture", "model, kB"], rows

@@ -84,8 +84,8 @@ def _thumbnail(image: ImageLike, mistake: Mistake | None = None, colour: str = "
     zoom = _SIDE / sizes(frame)[0]
     pixels = np.asarray(as_pixels(as_colour(picture.crop(frame.tolist(), _SIDE, _SIDE))))
 
-    def placed(own: Any) -> Any:
-        return ((own - np.tile(frame[:2], 2)) * zoom).round().astype(int).tolist()
+    def placed(corners: Any) -> Any:
+        return ((corners - np.tile(frame[:2], 2)) * zoom).round().astype(int).tolist()
 
     inside = placed(np.array([0, 0, picture.width, picture.height]))
     inside = tuple(np.clip(inside, 0, _SIDE).tolist())
@@ -93,8 +93,8 @@ def _thumbnail(image: ImageLike, mistake: Mistake | None = None, colour: str = "
     tile.paste(Image.fromarray(pixels.copy()).crop(inside), inside)
     if mistake is not None:
         pen = ImageDraw.Draw(tile)
-        for own in mistake.sample.boxes:
-            pen.rectangle(placed(own), outline=_LABEL_COLOUR)
+        for labelled in mistake.sample.boxes:
+            pen.rectangle(placed(labelled), outline=_LABEL_COLOUR)
         pen.rectangle(placed(box), outline=colour, width=3)
     return _address(lambda file: tile.save(file, "JPEG", quality=85), "jpeg")
 
@@ -124,14 +124,19 @@ def _detection(result: Evaluation) -> list[_Section]:
     def pictures(mistakes: list[Mistake], colour: str) -> list[tuple[str, str, str]]:
         return [
             (
-                _thumbnail(own.sample.image, own, colour),
-                f"{own.label}: {f'{own.score:.2f}' if own.score else 'not found'}",
-                own.sample.name,
+                _thumbnail(mistake.sample.image, mistake, colour),
+                f"{mistake.label}: {f'{mistake.score:.2f}' if mistake.score else 'not found'}",
+                mistake.sample.name,
             )
-            for own in mistakes[:_SHOWN]
+            for mistake in mistakes[:_SHOWN]
         ]
 
-    rows = [row for pair in result.curves.items() for row in _threshold_rows(*pair)]
+    rows = [
+        row
+        for label, curve in result.curves.items()
+        if curve.objects
+        for row in _threshold_rows(label, curve)
+    ]
     return [
         _Section(
             "Figures",
@@ -176,7 +181,7 @@ def _detection(result: Evaluation) -> list[_Section]:
 
 
 def _classification(result: Classification) -> list[_Section]:
-    rows = [[name, f"{own:.3f}"] for name, own in result.per_class_accuracy.items()]
+    rows = [[name, f"{accuracy:.3f}"] for name, accuracy in result.per_class_accuracy.items()]
     pictures = [
         (_thumbnail(sample.image), f"{truth}, taken for {guess}: {chance:.2f}", sample.name)
         for sample, truth, guess, chance in result.mistakes[:_SHOWN]
@@ -191,13 +196,15 @@ def _classification(result: Classification) -> list[_Section]:
 
 def _comparison(entries: Sequence[Entry]) -> list[_Section]:
     failures = " ".join(
-        f"{own.method} was left out: {own.failure}" for own in entries if own.failure
+        f"{entry.method} was left out: {entry.failure}" for entry in entries if entry.failure
     )
     sections = [_Section("Methods", f"The best come first. {failures}", comparison_table(entries))]
-    scored = {own.method: own.evaluation for own in entries if own.evaluation}
+    scored = {entry.method: entry.evaluation for entry in entries if entry.evaluation}
     for label in list(next(iter(scored.values())).curves if scored else ())[:20]:
         curves = {
-            method: own.curves[label] for method, own in scored.items() if label in own.curves
+            method: result.curves[label]
+            for method, result in scored.items()
+            if label in result.curves
         }
         figures = [
             _figure(draw_curves(curves, kind), f"Curves of {kind}")
