@@ -102,20 +102,6 @@ def test_a_picture_outside_the_region_is_named_and_the_rest_is_saved(run, two_fl
     assert "0.png: the region" in err
 
 
-@pytest.mark.parametrize(
-    ("format", "file"),
-    [("coco", "l.json"), ("csv", "l.csv"), ("voc", "Annotations/a.xml"), ("labelme", "a.json")],
-)
-def test_no_output_replaces_labels(run, tmp_path, format, file):
-    labels = tmp_path / "set" / file
-    whole = labels if format in ("coco", "csv") else "set"
-    assert run(f"detect flag.pw photos --format {format} -o", whole)[0] == 0
-    before = labels.read_bytes()
-    for line in ("detect flag.pw photos -o", "evaluate flag.pw photos --report", "train photos -o"):
-        status, _, err = run(line, labels)
-        assert (status, "holds labels" in err, labels.read_bytes()) == (2, True, before)
-
-
 @pytest.mark.parametrize("line", ["detect flag.pw", "propose"])
 @pytest.mark.parametrize("name", ["found.json", "found.jsonl"])
 def test_results_replace_earlier_results(run, tmp_path, line, name):
@@ -170,7 +156,18 @@ def test_training_goes_on_without_bad_pictures(run, tmp_path, training_set, two_
         ("detect flag.pw photos -o flag.pw", "would replace an input"),
         ("detect flag.pw photos -o photos/a.png", "would replace an input"),
         ("detect flag.pw photos -o flag.pw/x.json", "cannot be written"),
-        ("detect face photos -o flag.pw", "holds a model"),
+        ("detect face photos -o flag.pw", "no earlier output of this kind"),
+        ("index photos -o flag.pw", "no earlier output of this kind"),
+        ("detect flag.pw photos -o x.csv --counts x.csv", "two files"),
+        ("detect flag.pw photos -o set --format voc --draw set/drawn", "to themselves"),
+        ("detect flag.pw photos --images photos", "annotation file"),
+        ("detect photos photos", "a folder, not a model"),
+        ("train photos/a.png --motion -o new.pw", "this is a file, but --motion needs a folder"),
+        ("train photos --motion --split train -o new.pw", "takes no --split"),
+        ("train photos -o new.pw --method gist --no-mirror", "for detectors"),
+        ("train photos -o new.pw --mirror --set mirror=false", "given twice"),
+        ("index photos/a.png -o new.pwi", "this is a file"),
+        ("compare photos --include-training", "needs TEST"),
         ("detect flag.pw phtos", "no such file or folder"),
         ("detect flag.pw photos --region 100 100 50 300", "not its size"),
         (
@@ -214,7 +211,7 @@ def test_labels_stay_text(run, tmp_path, training_set):
     label = "../[/b]$a^$<b>"
     write_coco(tmp_path, [replace(sample, labels=label) for sample in training_set])
     assert run("train labels.json -o new.pw --method hog")[0] == 0
-    assert label in run("evaluate new.pw labels.json")[1]
+    assert label in run("evaluate new.pw labels.json --include-training")[1]
     assert json.loads(run("detect new.pw photos --draw out")[1])[0]["label"] == label
     assert (
         run("explain new.pw -o filters.png")[0]
@@ -251,3 +248,34 @@ def test_detect_loads_no_slow_library(run):
     modules = set(subprocess.run(line, capture_output=True, text=True, check=True).stdout.split())
     assert "numba" in modules
     assert not modules & {"sklearn", "skimage", "matplotlib", "pycocotools", "cv2"}
+
+
+def test_repeated_notes_are_grouped_and_every_skipped_picture_is_named(run, tmp_path):
+    write_coco(tmp_path, scenes(8, seed=1))
+    labels = json.loads((tmp_path / "labels.json").read_text())
+    first = labels["annotations"][0]
+    labels["annotations"] += [first | {"id": 100 + k, "bbox": [k, 0, 0, 0]} for k in range(50)]
+    (tmp_path / "labels.json").write_text(json.dumps(labels))
+    for k in range(3, 8):
+        (tmp_path / f"images/labels-{k}.png").write_bytes(b"no picture")
+    status, _, err = run("evaluate flag.pw labels.json")
+    assert (status, err.count("note: "), "And 46 more like it" in err) == (1, 4, True)
+    assert all(f"labels-{k}.png" in err for k in range(3, 8))
+
+
+def test_a_file_that_ends_early_is_no_interruption(run, monkeypatch):
+    def cut_short(*_, **__):
+        raise EOFError("Ran out of input")
+
+    monkeypatch.setattr(pw.HOGDetector, "detect", cut_short)
+    status, _, err = run("detect flag.pw photos")
+    assert (status, "Ran out of input" in err) == (2, True)
+
+
+def test_match_reports_all_unless_a_limit_is_set(run, rng):
+    tile = np.kron(rng.integers(0, 256, (6, 6), np.uint8), np.ones((4, 4), np.uint8))
+    Image.fromarray(tile).save("tile.png")
+    Image.fromarray(np.tile(np.pad(tile, 6), (10, 11))).save("tray.png")
+    line = "match tile.png tray.png --method correlation --scales 1 1"
+    counts = [len(json.loads(run(line + more)[1])) for more in ("", " --max-detections 7")]
+    assert counts == [110, 7]

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from partwise.cli import options
+from partwise.cli.claims import claim
 from partwise.cli.console import counted, printable, progress_bars, say
-from partwise.cli.sources import gather_pictures
 from partwise.core.errors import require
+from partwise.core.ownership import guard
 
 if TYPE_CHECKING:
     from partwise.core.dataset import Dataset
@@ -35,14 +36,15 @@ def classify(
     from partwise.io.models import load_for
     from partwise.io.writers import csv_line
 
-    loaded, pictures = load_for(model, "classify"), gather_pictures(sources, images, split=split)
-    if output:
-        options.check_output(output, [model, *sources, *(sample.path for sample in pictures)])
+    loaded = load_for(model, "classify")
+    pictures = options.read_sources(sources, images, split)
+    guard().reads([model])
+    claim(output)
     with options.connected(scheduler), progress_bars():
         lines = [
-            csv_line(sample.name, own[0], f"{own[1]:.6f}")
-            for sample, own in zip(pictures, _verdicts(loaded, pictures, jobs), strict=True)
-            if own
+            csv_line(sample.name, verdict[0], f"{verdict[1]:.6f}")
+            for sample, verdict in zip(pictures, _verdicts(loaded, pictures, jobs), strict=True)
+            if verdict
         ]
     if lines or not output:  # a run that read nothing does not replace earlier results
         options.write_text([csv_line("file_name", "label", "score"), *lines], output)
@@ -56,8 +58,11 @@ def _verdicts(
         for chance in model.presence_of(pictures, jobs=jobs):
             yield None if chance is None else ("present" if chance >= 0.5 else "absent", chance)
     else:
-        for own in model.set_params(jobs=jobs).classify_all(pictures):
-            yield None if own is None else (str(model.classes_[own.argmax()]), float(own.max()))
+        for chances in model.set_params(jobs=jobs).classify_all(pictures):
+            if chances is None:
+                yield None
+            else:
+                yield str(model.classes_[chances.argmax()]), float(chances.max())
 
 
 def train_classifier(
@@ -81,11 +86,11 @@ def train_classifier(
     available = model.get_params()
     model.set_params(**{name: seed for name in available if name.endswith("__seed")})
     given = {
-        "--features": ("encoder__extractor", features and local_extractor(features, 4)),
+        "--features": ("encoder__extractor", local_extractor(features, 4) if features else None),
         "--topics": ("learner__topics", topics),
     }
     for option, (name, value) in given.items():
-        if value:
+        if value is not None:
             require(name in available, f"--method {method} takes no {option}.")
             model.set_params(**{name: value})
     unlabelled = "learner__topics" in available and len(dataset.counts()) == 1

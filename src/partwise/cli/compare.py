@@ -6,7 +6,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from partwise.cli import options
+from partwise.cli.claims import claim
 from partwise.cli.console import print_table, printable, progress_bars, say
+from partwise.core.errors import require
+from partwise.core.methods import CLASSIFIERS
 
 
 def compare(
@@ -22,20 +25,29 @@ def compare(
     labels: options.Labels = None,
     negatives: options.Negatives = None,
     images: options.Images = None,
+    include_training: options.IncludeTraining = False,
     jobs: options.Jobs = None,
 ) -> None:
     """Train every method that fits the data, and tabulate how they do."""
     from partwise.report import compare as comparing
     from partwise.report.pages import write_report
 
+    require(
+        test or not include_training, "--include-training needs TEST. Folds are always held out."
+    )
+    require(
+        not (negatives and methods and set(methods) <= set(CLASSIFIERS)),
+        "A classifier needs no --negatives. Make them a class folder of their own.",
+    )
     first = options.read_data(train, images, None, labels, negatives, options.TRAINING_SPLITS)
     if not methods:
         first = options.for_default_method(first, labels, negatives)
     second = test and options.read_data(test, images, None, labels, None, options.TEST_SPLITS)
-    if report:
-        options.check_output(report, [train, test])
+    claim(report)
     with progress_bars():
-        entries = comparing.compare(first, second or None, methods=methods, jobs=jobs)
+        entries = comparing.compare(
+            first, second or None, methods=methods, include_training=include_training, jobs=jobs
+        )
     print(f"Scored on {printable(str(test))}." if test else "Cross-validated in three folds.")
     print_table(*comparing.comparison_table(entries))
     for entry in entries:

@@ -1,8 +1,10 @@
 """Messages, progress bars and the exit status. Results alone go to standard output."""
 
 import logging
+import re
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +13,12 @@ from typing import Any
 from partwise.core.errors import PartwiseWarning, SkippedPictureWarning, log
 from partwise.core.workers import progress_listener
 
+_NOTES_OF_A_KIND = 3  # printed whole; the rest are summed up in one line
+_FILES_NAMED = 10  # in that line, unless the notes left something out
+
+# The notes that wait for their line, by kind.
+_held_back: dict[tuple[str, int, str], list[str]] = {}
+
 
 def printable(text: str) -> str:
     """Labels and file names must not move the cursor or start a line of their own."""
@@ -18,7 +26,27 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
+    _sum_up_notes()
+    _print(text)
+
+
+def _print(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def _sum_up_notes() -> None:
+    for kind in list(_held_back):
+        first, *others = _held_back.pop(kind)
+        if not others:
+            _print(f"note: {first}")
+            continue
+        # A note starts with its file, which a line or an entry may follow.
+        files = Counter(re.split(": |, line ", note)[0] for note in others if ": " in note)
+        names = [name if count == 1 else f"{name} ({count})" for name, count in files.items()]
+        if len(names) > _FILES_NAMED and "left out" not in first:
+            names[_FILES_NAMED:] = [counted(len(names) - _FILES_NAMED, "other")]
+        about = f", about {', '.join(names)}" if names else ""
+        _print(f"note: {first} And {len(others)} more like it{about}.")
 
 
 def counted(count: int, noun: str) -> str:
@@ -33,7 +61,7 @@ def print_table(titles: list[str], rows: list[list[str]]) -> None:
     numbers = (Column(title, justify="right") for title in titles[1:])
     table = Table(titles[0], *numbers, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(printable(own)) for own in row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     Console(highlight=False, width=1000).print(table)
 
 
@@ -49,24 +77,43 @@ class Outcome:
 
 @contextmanager
 def reporting() -> Iterator[Outcome]:
-    """Print each of the library's notes once, as a plain line."""
-    outcome, said, handler, level = Outcome(), set(), _Sayer(), log.level
+    """Print the library's notes as plain lines, and group those that repeat.
 
-    def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-        skipped = issubclass(category, SkippedPictureWarning)
-        outcome.skipped_pictures |= skipped
-        if issubclass(category, PartwiseWarning) and str(message) not in said:
-            said.add(str(message))
-            say(f"{'error' if skipped else 'note'}: {message}")
+    Each picture that could not be read keeps a line to itself.
+    """
+    outcome = Outcome()
+    handler, level = _Sayer(), log.level
+    seen: set[str] = set()
+    kinds = Counter[tuple[str, int, str]]()
+
+    def show(
+        message: Warning | str, category: type[Warning], file: str, line: int, *_: Any
+    ) -> None:
+        text = str(message)
+        if not issubclass(category, PartwiseWarning) or text in seen:
+            return
+        seen.add(text)
+        if issubclass(category, SkippedPictureWarning):
+            outcome.skipped_pictures = True
+            _print(f"error: {text}")
+            return
+        # Notes of a kind come from one line of code, and end in the same word.
+        kind = file, line, re.sub(r"\d", "", text.rpartition(" ")[2])
+        kinds[kind] += 1
+        if kinds[kind] <= _NOTES_OF_A_KIND:
+            _print(f"note: {text}")
+        else:
+            _held_back.setdefault(kind, []).append(text)
 
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", PartwiseWarning)
-            warnings.showwarning = show
+            warnings.showwarning = show  # type: ignore[assignment]
             yield outcome
     finally:
+        _sum_up_notes()
         log.removeHandler(handler)
         log.setLevel(level)
 

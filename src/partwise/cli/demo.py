@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from partwise.cli import options
+from partwise.cli.claims import claim, claim_model
 from partwise.cli.console import counted, progress_bars, say
 
 if TYPE_CHECKING:
@@ -64,7 +65,8 @@ def demo(
     from partwise.io.models import load
     from partwise.plot.annotate import annotate, save_picture
 
-    options.check_output(output / "face.pw", [], is_model=True)
+    claim_model(output / "face.pw")
+    claim(output / "portraits.jpg", output / "found.jpg", output / "ready-made.jpg")
     say("Training on 100 face crops of 25 x 25 pixels and 110 pictures without faces.")
     dataset, picture, start = training_set(), portraits(), time.perf_counter()
     with progress_bars():

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from partwise.cli import options
+from partwise.cli.claims import claim
 from partwise.cli.classify import report_classes
 from partwise.cli.console import counted, print_table, progress_bars, say
+from partwise.core.ownership import guard
 
 if TYPE_CHECKING:
     from partwise.evaluate.detection import Evaluation
@@ -29,6 +31,7 @@ def evaluate(
     scale_step: options.ScaleStep = None,
     angles: options.Angles = None,
     exact: options.Exact = False,
+    include_training: options.IncludeTraining = False,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
 ) -> None:
@@ -41,18 +44,32 @@ def evaluate(
     loaded = load_for(model, "detect", "classify")
     options.apply_exact(loaded, exact)
     dataset = options.read_data(data, images, split, labels, negatives, options.TEST_SPLITS)
-    if report:
-        options.check_output(report, [model, data, *(sample.path for sample in dataset)])
+    guard().reads([model])
+    claim(report)
     search: dict[str, Any] = {"min_size": min_size, "max_size": max_size}
     search |= {"scale_step": scale_step, "angles": angles}
     result: Any
     with options.connected(scheduler), progress_bars():
         if loaded.method == "classifier":
-            result = evaluate_classifier(loaded.set_params(jobs=jobs), dataset.labelled())
+            options.refuse_unused("A classifier takes no {}.", negatives=negatives, **search)
+            loaded.set_params(jobs=jobs)
+            result = evaluate_classifier(
+                loaded, dataset.labelled(), include_training=include_training
+            )
         elif loaded.method == "constellation" and all(map(is_crop, dataset.labelled())):
-            result = evaluate_presence(loaded, dataset, jobs=jobs)
+            options.refuse_unused("Crops are judged whole, without {}.", **search)
+            result = evaluate_presence(
+                loaded, dataset, include_training=include_training, jobs=jobs
+            )
         else:
-            result = evaluate_detector(loaded, dataset, jobs=jobs, **search)
+            result = evaluate_detector(
+                loaded,
+                dataset,
+                labels=labels,
+                include_training=include_training,
+                jobs=jobs,
+                **search,
+            )
     if as_json:
         print(json.dumps(result.as_dict()))
     elif isinstance(result, Evaluation):
@@ -73,3 +90,5 @@ def report_figures(evaluation: "Evaluation", how: str) -> None:
     print_table(*figure_table(evaluation))
     print("AP is COCO's, over IoU 0.5 to 0.95. EER: equal error rate. miss: log-average miss rate.")
     print(f"Precision, recall and F1 are at the model's threshold, {evaluation.threshold:.2f}.")
+    if any(figures.objects == 0 for figures in evaluation.classes.values()):
+        print("A class without objects had false alarms, which count against precision and F1.")

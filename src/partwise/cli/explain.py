@@ -6,9 +6,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from partwise.cli import options
+from partwise.cli.claims import claim
 from partwise.cli.console import say
 from partwise.core.errors import require
 from partwise.core.files import replacing
+from partwise.core.ownership import guard
 
 _FORMATS = ("png", "jpg", "svg", "pdf")
 
@@ -28,7 +30,8 @@ def explain(
     require(
         kind in _FORMATS, f"{output}: a figure's name must end in one of: {', '.join(_FORMATS)}."
     )
-    options.check_output(output, [model, image])
+    guard().reads([model, image])
+    claim(output)
     figure = figures.explain(load_for(model, "detect", "classify"), image)
     with replacing(output) as stream:
         figure.savefig(stream, format=kind, dpi=110)

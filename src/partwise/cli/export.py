@@ -6,8 +6,10 @@ from typing import Annotated
 from typer import Option
 
 from partwise.cli import options
+from partwise.cli.claims import claim
 from partwise.cli.console import say
 from partwise.core.errors import require
+from partwise.core.ownership import guard
 
 
 def export(
@@ -24,6 +26,7 @@ def export(
     from partwise.io.models import load
 
     require(output.suffix.lower() == ".xml", f"{output}: OpenCV needs the name to end in .xml.")
-    options.check_output(output, [model])
+    guard().reads([model])
+    claim(output)
     opencv_xml.export(load(model), output, label)
     say(f"Wrote {output}. Open it with cv2.CascadeClassifier.")

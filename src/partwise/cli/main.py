@@ -23,6 +23,7 @@ from partwise.cli.match import match
 from partwise.cli.retrieve import index, search
 from partwise.cli.train import train
 from partwise.core.errors import PartwiseError
+from partwise.core.ownership import guarding
 
 app = typer.Typer(
     add_completion=False,
@@ -76,7 +77,7 @@ def _with_option_names(message: str) -> str:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit with 0 on success, 1 if some pictures were left out, and 2 if nothing could be done."""
-    with reporting() as outcome:
+    with reporting() as outcome, guarding():
         try:
             status = app(arguments, prog_name="partwise", standalone_mode=False)
             sys.stdout.flush()
@@ -88,8 +89,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             say(f"error: {error}")
         except MemoryError:
             say("error: out of memory. Use fewer --jobs, or a larger --min-size.")
-        except typer.Abort:
-            return 130
+        except typer.Abort as error:
+            # Typer takes every EOFError for a closed prompt, but here it comes from a file.
+            if not isinstance(error.__cause__, EOFError):
+                return 130
+            say(f"error: a file ended too early, and may be damaged: {error.__cause__}")
         except Exception as error:
             # Typer does not export the class of its usage errors in every version.
             if not hasattr(error, "format_message"):

@@ -6,8 +6,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from partwise.cli import options
+from partwise.cli.claims import PictureNames, claim
 from partwise.cli.console import say
 from partwise.core.errors import require
+from partwise.core.ownership import guard
 
 
 def match(
@@ -31,7 +33,9 @@ def match(
         float | None,
         Option(metavar="T", help="The lowest score. Default: 0.6, or 0.7 for correlation."),
     ] = None,
-    max_detections: Annotated[int, Option(min=1, metavar="N")] = 100,
+    max_detections: Annotated[
+        int | None, Option(min=1, metavar="N", help="Default: no limit.")
+    ] = None,
     draw: Annotated[
         Path | None, Option(metavar="DIR", help="Write the annotated picture here.")
     ] = None,
@@ -51,11 +55,9 @@ def match(
         method == "shape" or angles is None,
         "Correlation matches upright templates only; leave out --angles.",
     )
-    if output:
-        options.check_output(output, [template, image])
-    drawn = options.output_names([image], draw, "") if draw else []
-    for path in drawn:
-        options.check_output(path, [template])
+    guard().reads([template, image])
+    claim(output)
+    drawn = PictureNames([image]).claim(draw).values()
     given: dict[str, Any] = {"angles": angles, "scales": scales, "threshold": threshold}
     chosen = {name: value for name, value in given.items() if value is not None}
     search = match_shape if method == "shape" else match_template

@@ -1,7 +1,5 @@
 """Arguments and options that several commands share."""
 
-import os
-import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -11,20 +9,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from partwise.cli.claims import reads_data
 from partwise.cli.console import say
+from partwise.cli.sources import gather_pictures
 from partwise.core.errors import PartwiseError, require
 from partwise.core.files import replacing
+from partwise.core.ownership import guard, real_path
 from partwise.core.workers import on_cluster
 
 if TYPE_CHECKING:
     from partwise.core.dataset import Dataset
 
 TRAINING_SPLITS, TEST_SPLITS = ("train", "trainval"), ("test", "val", "valid")
-# The start of COCO or LabelMe, and of VOC, CVAT or imglab.
-_LABELS = re.compile(
-    rb'\{(?!"file_name").*"(images|annotations|shapes)"\s*:\s*\[|(?=<).*<(annotations?|dataset)\b',
-    re.S,
-)
 _CONNECTING_SECONDS = 5
 
 Model = Annotated[
@@ -88,6 +84,9 @@ MinNeighbours = Annotated[
         help="For a cascade: OpenCV's minNeighbors. 0 gives the raw windows.",
     ),
 ]
+IncludeTraining = Annotated[
+    bool, Option("--include-training", help="Also score pictures that the model was trained on.")
+]
 Exact = Annotated[
     bool, Option("--exact", help="For dpm: place the parts at every window. Much slower.")
 ]
@@ -114,7 +113,57 @@ def read_data(
         split = next((name for name in usual_splits if name in splits), None)
         if split:
             say(f"Using the split '{split}'; --split chooses among {', '.join(list(splits)[:8])}.")
-    return read_dataset(data, images=images, split=split, labels=labels, negatives=negatives)
+    require_folder(negatives, "--negatives")
+    require_folder(images, "--images")
+    dataset = read_dataset(data, images=images, split=split, labels=labels, negatives=negatives)
+    reads_data(data, (sample.path for sample in dataset))
+    return dataset
+
+
+def read_sources(
+    sources: Sequence[Path], images: Path | None, split: str | None, outputs: Sequence[Path] = ()
+) -> "Dataset":
+    """Read IMAGES, without what an earlier run wrote into ``outputs`` inside their folders."""
+    from partwise.cli.label_folder import is_label_folder
+    from partwise.core.dataset import Dataset
+    from partwise.io.datasets import ANNOTATION_SUFFIXES
+
+    annotated = len(sources) == 1 and sources[0].suffix.lower() in ANNOTATION_SUFFIXES
+    require(
+        annotated or split or not images,
+        "--images says where the pictures of an annotation file lie, but IMAGES is none.",
+    )
+    require_folder(images, "--images")
+    pictures = gather_pictures(sources, images, split=split)
+    searched = {real_path(source) for source in sources}
+    inner = [real_path(folder) for folder in outputs if searched & set(real_path(folder).parents)]
+    label_folders = set(filter(is_label_folder, inner))
+
+    def is_earlier_output(path: Path) -> bool:
+        above = set(real_path(path).parents).intersection(inner)
+        return bool(above) and bool(above & label_folders or guard().wrote(path))
+
+    if inner and not split:
+        pictures = Dataset(
+            sample for sample in pictures if not (sample.path and is_earlier_output(sample.path))
+        )
+    guard().reads([*sources, *(sample.path for sample in pictures)])
+    if split:
+        reads_data(sources[0], ())
+    return pictures
+
+
+def require_folder(path: Path | None, what: str) -> None:
+    require(
+        path is None or path.is_dir() or not path.exists(),
+        f"{path}: this is a file, but {what} needs a folder of pictures.",
+    )
+
+
+def refuse_unused(reason: str, **given: Any) -> None:
+    """Refuse given options that would have no effect. ``reason`` has {} for their names."""
+    unused = [f"--{name.replace('_', '-')}" for name, value in given.items() if value is not None]
+    require(not unused, reason.format(" or ".join(unused)))
 
 
 def for_default_method(
@@ -127,68 +176,6 @@ def for_default_method(
     return chosen if labels and not negatives and are_class_folders(chosen) else dataset
 
 
-def _holds_labels(path: Path) -> bool:
-    from partwise.io.tables import open_table
-
-    with path.open("rb") as file:
-        start = file.read(1 << 16).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    if path.suffix.lower() in (".csv", ".tsv"):
-        try:
-            return bool(open_table(path))
-        except PartwiseError:  # faulty labels are still someone's work
-            return True
-    return bool(_LABELS.match(start))
-
-
-def check_output(path: Path, inputs: Iterable[Path | None], is_model: bool = False) -> None:
-    """Refuse at once an output that cannot be written, or that would replace what took work."""
-    from partwise.core.model_file import is_model_file
-
-    require(not path.is_dir(), f"{path}: this is a folder, but a file name is needed.")
-    if path.exists():
-        clash = any(source and source.exists() and path.samefile(source) for source in inputs)
-        require(not clash, f"{path}: the output would replace an input. Choose another name.")
-        if path.is_file():
-            advice = "Choose another name, or delete it first."
-            if is_model_file(path):
-                require(is_model, f"{path}: this file holds a model. {advice}")
-            else:
-                require(not _holds_labels(path), f"{path}: this file holds labels. {advice}")
-    else:
-        folder = next(above for above in path.absolute().parents if above.exists())
-        writable = folder.is_dir() and os.access(folder, os.W_OK)
-        require(writable, f"{path}: cannot be written, since {folder} is not a writable folder.")
-
-
-def output_names(paths: Sequence[Path], folder: Path, ending: str) -> list[Path]:
-    """A file in ``folder`` for each picture: all different, and none of them an input."""
-    from partwise.io.frames import is_video
-    from partwise.plot.annotate import JPEG_SUFFIXES
-
-    require(
-        folder.is_dir() or not folder.exists(), f"{folder}: this is a file, but a folder is needed."
-    )
-    absolute = [Path(os.path.normpath(path.absolute())) for path in paths]
-    root = os.path.commonpath([path.parent for path in absolute] or [folder])
-    inputs, taken, targets = {path.resolve() for path in paths}, set(), []
-    for path in absolute:
-        suffix = path.suffix if path.suffix.lower() in JPEG_SUFFIXES and not ending else ".png"
-        suffix = ".mp4" if is_video(path) and not ending else suffix
-        place, copy = folder / path.parent.relative_to(root), 1
-        target = place / f"{path.stem}{ending}{suffix}"
-        while str(target).casefold() in taken:
-            copy += 1
-            target = place / f"{path.stem}{ending}-{copy}{suffix}"
-        require(
-            target.resolve() not in inputs and place.resolve() != path.parent.resolve(),
-            f"{folder}: writing here could replace the pictures or their masks. Choose another "
-            "folder.",
-        )
-        taken.add(str(target).casefold())
-        targets.append(target)
-    return targets
-
-
 def write_rows(rows: list[dict[str, Any]], output: Path | None) -> None:
     from partwise.io.results import json_pieces
 
@@ -198,7 +185,7 @@ def write_rows(rows: list[dict[str, Any]], output: Path | None) -> None:
 def write_text(pieces: Iterable[str], output: Path | None) -> None:
     if output:
         with replacing(output) as stream:
-            stream.writelines(own.encode(errors="surrogateescape") for own in pieces)
+            stream.writelines(piece.encode(errors="surrogateescape") for piece in pieces)
     else:
         sys.stdout.writelines(pieces)
 

@@ -4,35 +4,27 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from partwise.cli import options
+from partwise.cli.label_folder import replacing_labels
 from partwise.core.dataset import Dataset
 from partwise.core.detections import Detections
-from partwise.core.errors import require, warn
+from partwise.core.errors import warn
 from partwise.core.files import replacing
 from partwise.core.workers import spread
 from partwise.imaging.decode import read_header
 from partwise.io.frames import Frame, is_video, writing_video
 from partwise.io.progress import Journal
 from partwise.io.results import json_pieces, result_rows
-from partwise.io.writers import FILE_FORMATS, FOLDER_FORMATS, csv_line, write_dataset
+from partwise.io.writers import FOLDER_FORMATS, csv_line, write_dataset
 from partwise.plot.annotate import annotate, numbered_masks, save_picture
 from partwise.plot.heat import overlay_heat
 
 Results = Iterator[tuple[Frame, Detections]]
-FORMATS = ("json", "jsonl", *FILE_FORMATS, *FOLDER_FORMATS)
-
-
-def choose_format(format: str | None, output: Path | None) -> str:
-    suffix = output.suffix.lower().lstrip(".") if output else ""
-    format = format or (suffix if suffix in ("jsonl", "csv") else "json")
-    require(format in FORMATS, f"There is no format {format!r}; choose {', '.join(FORMATS)}.")
-    require(output or format in ("json", "jsonl"), f"--format {format} needs --output.")
-    return format
 
 
 def category_ids(pictures: Dataset, classes: Sequence[str]) -> dict[str, Any]:
@@ -40,7 +32,8 @@ def category_ids(pictures: Dataset, classes: Sequence[str]) -> dict[str, Any]:
     ids = dict(pictures.category_ids)
     for label in classes:
         if label not in ids and pictures and pictures[0].image_id is not None:
-            ids[label] = 1 + max((own for own in ids.values() if isinstance(own, int)), default=0)
+            numbers = [number for number in ids.values() if isinstance(number, int)]
+            ids[label] = 1 + max(numbers, default=0)
             warn(
                 f"The annotation file has no category {label!r}; its rows get category_id "
                 f"{ids[label]}."
@@ -75,7 +68,7 @@ def write_results(
         for frame, found in results
     )
     if format == "jsonl":
-        with (journal or Journal(output, "", False)).writing() if output else _printing() as add:
+        with journal.writing() if journal else _printing() as add:
             for entry in entries:
                 add(entry)
     elif format == "json":
@@ -92,7 +85,9 @@ def write_results(
             )
             for frame, found in results
         )
-        write_dataset(samples, output, format, classes=classes, category_ids=ids)
+        place = replacing_labels(output) if format in FOLDER_FORMATS else nullcontext(output)
+        with place as target:
+            write_dataset(samples, target, format, classes=classes, category_ids=ids)
 
 
 @contextmanager
@@ -110,7 +105,8 @@ class Tally:
 
     def add(self, name: str, number: int | None, labels: Iterable[str]) -> None:
         counts = Counter(labels)
-        self.pictures, self.objects = self.pictures + 1, self.objects + counts
+        self.pictures += 1
+        self.objects += counts
         if self._path:
             lines = [csv_line(name, number, label, counts[label]) for label in self.classes]
             if self._stream is None:
@@ -133,23 +129,6 @@ class Illustrator:
     masked: dict[Path, Path]
     heated: dict[Path, Path]
     heat_of: Callable[[Any], Any] | None
-
-    @classmethod
-    def into(
-        cls,
-        paths: list[Path],
-        classes: Sequence[str],
-        folders: Sequence[Path | None],
-        heat_of: Any = None,
-    ) -> "Illustrator":
-        """``folders`` are those of the drawings, the masks and the heat maps."""
-        drawn, masked, heated = (
-            dict(zip(paths, options.output_names(paths, folder, ending), strict=True))
-            if folder
-            else {}
-            for folder, ending in zip(folders, ("", "_mask", "-heat"), strict=True)
-        )
-        return cls(classes, drawn, masked, heated, heat_of)
 
     def _illustrate(self, result: tuple[Frame, Detections]) -> tuple[Frame, Detections, Any]:
         (frame, found), picture = result, None
@@ -174,7 +153,7 @@ class Illustrator:
             yield from results
             return
         done = spread(self._illustrate, results, jobs)
-        for source, group in itertools.groupby(done, lambda own: own[0].source):
+        for source, group in itertools.groupby(done, lambda result: result[0].source):
             with ExitStack() as stack:
                 filming = source in self.drawn and is_video(source)
                 add = (

@@ -6,7 +6,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from partwise.cli import options
+from partwise.cli.claims import claim, claim_model
 from partwise.cli.console import counted, progress_bars, say
+from partwise.core.errors import require
+from partwise.core.ownership import guard
 
 
 def index(
@@ -18,8 +21,10 @@ def index(
     from partwise.classify.index import ImageIndex
     from partwise.io.folders import list_pictures
 
+    options.require_folder(folder, "index")
     paths = list_pictures(folder)
-    options.check_output(output, paths, is_model=True)
+    guard().reads(paths)
+    claim_model(output, is_index=True)
     with progress_bars():
         built = ImageIndex.build(paths, jobs=jobs)
     built.save(output)
@@ -41,11 +46,15 @@ def search(
 ) -> None:
     """List the indexed pictures that are most like an example."""
     from partwise.io.models import load_for
-    from partwise.plot.annotate import contact_sheet, save_picture
+    from partwise.plot.annotate import JPEG_SUFFIXES, contact_sheet, save_picture
 
     pictures = load_for(index, "search")
-    for path in filter(None, (output, sheet)):
-        options.check_output(path, [index, image, *map(Path, pictures.paths)])
+    require(
+        not sheet or sheet.suffix.lower() in ("", ".png", *JPEG_SUFFIXES),
+        f"{sheet}: a contact sheet's name must end in .png or .jpg.",
+    )
+    guard().reads([index, image, *map(Path, pictures.paths)])
+    claim(output, sheet)
     with progress_bars():
         hits = pictures.search(image, count=top, verify=verify, jobs=jobs)
     rows = [

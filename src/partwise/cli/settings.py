@@ -25,9 +25,11 @@ def parse_regions(texts: Sequence[str]) -> dict[str, list[float]]:
 
 def parse_settings(detector: Any, given: dict[str, Any], texts: Sequence[str]) -> dict[str, Any]:
     """Add ``NAME=VALUE`` texts to the settings, and check that the detector has them all."""
-    kinds, settings = {own.name: own.type for own in fields(detector)}, dict(given)
+    kinds = {field.name: field.type for field in fields(detector)}
+    settings = dict(given)
     for text in texts:
         name, _, value = text.partition("=")
+        require(name not in settings, f"--set {text}: {name} is given twice.")
         settings[name] = value
         with suppress(ValueError):
             settings[name] = json.loads(value.lower())
@@ -48,7 +50,7 @@ def parse_settings(detector: Any, given: dict[str, Any], texts: Sequence[str]) -
 
 def _fits(value: Any, kind: Any) -> bool:
     if isinstance(kind, UnionType):
-        return any(_fits(value, own) for own in get_args(kind))
+        return any(_fits(value, choice) for choice in get_args(kind))
     if get_origin(kind) is tuple:
-        return type(value) is tuple and all(_fits(own, get_args(kind)[0]) for own in value)
+        return type(value) is tuple and all(_fits(item, get_args(kind)[0]) for item in value)
     return type(value) is kind or (kind is float and type(value) is int)

@@ -2,17 +2,21 @@
 
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from partwise.cli import options
+from partwise.cli.claims import claim_model, reads_data
 from partwise.cli.classify import train_classifier
 from partwise.cli.console import counted, progress_bars, say
 from partwise.cli.evaluate import report_figures
 from partwise.cli.settings import parse_regions, parse_settings
 from partwise.core.errors import require
 from partwise.core.methods import CLASSIFIERS, DEFAULT_DETECTOR, DETECTORS, class_of
+
+if TYPE_CHECKING:
+    from partwise.core.dataset import Dataset
 
 _SUSPECTS_SHOWN = 5
 
@@ -28,8 +32,12 @@ def train(
     images: options.Images = None,
     split: options.Split = None,
     mirror: Annotated[
-        bool, Option(help="Treat mirror images as the same class. Turn off for handed objects.")
-    ] = True,
+        bool | None,
+        Option(
+            "--mirror/--no-mirror",
+            help="Whether mirror images are of the same class. Default: told from the labels.",
+        ),
+    ] = None,
     features: Annotated[
         str | None,
         Option(metavar="NAME", help="colour-hog, hog31 or dalal-triggs; for ism also POINTS:sift."),
@@ -66,23 +74,26 @@ def train(
         bool, Option("--validate", help="Also report cross-validated AP. Takes four times as long.")
     ] = False,
     seed: Annotated[
-        int, Option(min=0, metavar="N", help="The same seed gives the same model.")
-    ] = 0,
+        int | None, Option(min=0, metavar="N", help="The same seed gives the same model.")
+    ] = None,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
 ) -> None:
     """Learn a detector or a classifier from labelled pictures."""
     from partwise.detect.crops import are_class_folders
-    from partwise.evaluate.detection import cross_validate
     from partwise.io.folders import read_motion
 
     known = [*DETECTORS, *CLASSIFIERS]
     require(method in (None, *known), f"There is no method {method!r}; choose {', '.join(known)}.")
     if motion:
+        options.refuse_unused("--motion takes no {}.", images=images, split=split)
+        options.require_folder(data, "--motion")
+        options.require_folder(negatives, "--negatives")
         dataset = read_motion(data, labels, negatives)
+        reads_data(data, (sample.path for sample in dataset))
     else:
         dataset = options.read_data(data, images, split, labels, negatives, options.TRAINING_SPLITS)
-    options.check_output(output, [data, *(sample.path for sample in dataset)], is_model=True)
+    claim_model(output)
     if method is None:
         dataset = options.for_default_method(dataset, labels, negatives)
     counts = ", ".join(f"{count} {label}" for label, count in dataset.counts().items())
@@ -96,6 +107,7 @@ def train(
             "A classifier needs no --negatives. Make them a class folder of their own.",
         )
         require(not (parts or settings or layout), "--part, --set and --layout are for detectors.")
+        require(mirror is None, "--mirror and --no-mirror are for detectors.")
         with options.connected(scheduler):
             train_classifier(
                 dataset.labelled(),
@@ -105,26 +117,40 @@ def train(
                 topics,
                 published,
                 validate,
-                seed,
+                seed or 0,
                 jobs,
             )
         return
     require(topics is None, "--topics is for --method plsa or lda.")
-    if method is None and parts:
+    method = _choose_detector(method, bool(parts))
+    given: dict[str, Any] = {"mirror": mirror, "seed": seed, "features": features}
+    given["regions"] = parse_regions(parts) if parts else None
+    chosen = {name: value for name, value in given.items() if value is not None}
+    build = class_of(method).published if published else class_of(method)
+    model = build(**parse_settings(class_of(method), chosen, settings or []))
+    model = class_of("layout")(model) if layout else model
+    with options.connected(scheduler):
+        _train_detector(model, dataset, output, validate, jobs)
+
+
+def _choose_detector(method: str | None, has_parts: bool) -> str:
+    if method is None and has_parts:
         method = "components"
         say(f"Using --method {method}, which has named parts.")
     elif method is None:
         method = DEFAULT_DETECTOR
         say(f"Using --method {method}, the most accurate detector. --method hog is faster.")
-    require(method == "components" or not parts, "--part is for --method components.")
-    chosen: dict[str, Any] = {"mirror": mirror, "seed": seed}
-    chosen |= {"features": features} if features else {}
-    chosen |= {"regions": parse_regions(parts)} if parts else {}
-    chosen = parse_settings(class_of(method), chosen, settings or [])
-    build = class_of(method).published if published else class_of(method)
-    model, start = build(**chosen), time.perf_counter()
-    model = class_of("layout")(model) if layout else model
-    with options.connected(scheduler), progress_bars():
+    require(method == "components" or not has_parts, "--part is for --method components.")
+    return method
+
+
+def _train_detector(
+    model: Any, dataset: "Dataset", output: Path, validate: bool, jobs: int | None
+) -> None:
+    from partwise.evaluate.detection import cross_validate
+
+    start = time.perf_counter()
+    with progress_bars():
         model.fit(dataset, jobs=jobs).save(output)
     say(
         f"Trained in {time.perf_counter() - start:.1f} s and wrote {output}. Its threshold is "
@@ -136,6 +162,6 @@ def train(
         x0, y0, x1, y1 = suspect.box
         say(f"  {suspect.name}: {suspect.label} at x {x0:.0f}..{x1:.0f}, y {y0:.0f}..{y1:.0f}")
     if validate:
-        with options.connected(scheduler), progress_bars():
+        with progress_bars():
             evaluation = cross_validate(model, dataset, jobs=jobs)
         report_figures(evaluation, "Cross-validated on")

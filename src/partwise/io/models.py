@@ -28,11 +28,20 @@ def find_model(path: PathLike) -> Path:
     return _READY / f"{os.fspath(path)}.pw" if shipped else Path(path)
 
 
+def saved_method(path: Path) -> str | None:
+    """The method in the header of a model or an index, or None for any other file."""
+    try:
+        return read_model_file(path).method
+    except PartwiseError:
+        return None
+
+
 def load_for(path: PathLike, *commands: str) -> Any:
     """`load`, for a command line that can do only some things with a model."""
+    cause = "this is a folder, not a model" if Path(path).is_dir() else "no such model file"
     require(
         find_model(path).is_file(),
-        f"{path}: no such model file. Name the model first: one from `partwise train`, or one of "
+        f"{path}: {cause}. Name the model first: one from `partwise train`, or one of "
         f"{', '.join(ready_made())}.",
     )
     model = load(path)

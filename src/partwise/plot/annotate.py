@@ -29,7 +29,7 @@ def as_rgb(image: ImageLike) -> Image.Image:
     if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,):
         return Image.fromarray(image)
     planes = as_colour(as_image(image)).round().astype(np.uint8)
-    return Image.merge("RGB", [Image.fromarray(own) for own in planes])
+    return Image.merge("RGB", [Image.fromarray(plane) for plane in planes])
 
 
 def annotate(image: ImageLike, found: Detections, classes: Sequence[str] = ()) -> Image.Image:
@@ -103,7 +103,7 @@ def numbered_masks(found: Detections, size: Size) -> Image.Image:
     if len(found) > 255:
         return Image.fromarray(numbers)
     picture = Image.fromarray(numbers.astype(np.uint8))
-    colours = np.resize([ImageColor.getrgb(own) for own in _MASK_COLOURS], (255, 3))
+    colours = np.resize([ImageColor.getrgb(colour) for colour in _MASK_COLOURS], (255, 3))
     colours[:, 1] -= np.arange(255) // len(_MASK_COLOURS)  # no two alike, so they read back apart
     picture.putpalette([0, 0, 0, *colours.ravel().tolist()])
     return picture

@@ -31,7 +31,9 @@ def draw_curves(curves: Mapping[str, Curve], kind: str, threshold: float | None 
         axes.set(xlabel="False alarms a picture", ylabel="Miss rate", xscale="log", xlim=(1e-2, 10))
     axes.grid(alpha=0.3)
     if len(lines) <= _MOST_NAMED:
-        for text in axes.legend(lines, [f" {own[:30]}" for own in curves], fontsize=8).get_texts():
+        for text in axes.legend(
+            lines, [f" {name[:30]}" for name in curves], fontsize=8
+        ).get_texts():
             text.set_parse_math(False)
     return figure
 
@@ -43,7 +45,7 @@ def draw_confusion(result: Classification) -> Figure:
     axes = figure.add_subplot(xlabel="The model's class", ylabel="True class")
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     axes.imshow(shares, "Blues", vmin=0, vmax=1)
-    names, size = [own[:24] for own in result.labels], 9 if count <= 40 else 5
+    names, size = [label[:24] for label in result.labels], 9 if count <= 40 else 5
     axes.set_xticks(range(count), names, rotation=90, parse_math=False, fontsize=size)
     axes.set_yticks(range(count), names, parse_math=False, fontsize=size)
     for row, column in np.argwhere(counts * (count <= 30)):
