@@ -12,7 +12,6 @@ from PIL import Image
 import partwise as pw
 from partwise.core.boxes import clip
 from partwise.detect.crops import stage_crops
-from partwise.detect.dpm import training as dpm_training
 from partwise.detect.subwindow import detector as subwindow_detector
 from partwise.evaluate.detection import folds_of, score_detections
 from partwise.evaluate.matching import RIGHT, match
@@ -40,8 +39,7 @@ def dpm_margin(data: Path):
     results = {slack: [] for slack in (*FLOOR_SLACKS, "exact")}
     for name in COCO_SETS:
         for train, held_out in halves(data, name):
-            with mock.patch.object(dpm_training, "_FLOOR_SLACK", 0.0):
-                model = pw.DeformablePartModel().fit(train, jobs=1)
+            model = pw.DeformablePartModel().fit(train, jobs=1)
             stars = model.stars_
             for slack in FLOOR_SLACKS:
                 model.stars_ = [replace(star, floor=star.floor - slack) for star in stars]

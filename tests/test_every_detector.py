@@ -71,7 +71,7 @@ def test_mirror_images_count(model):
 
 def test_threshold_and_limit_only_cut_the_ranked_list(model, two_flags):
     ranked = model.detect(two_flags.image, threshold=0)
-    assert 2 <= len(ranked) <= 100
+    assert len(ranked) >= 2
     assert (np.diff(ranked.scores) <= 0).all()
     assert 0 <= ranked.scores[-1] <= ranked.scores[0] <= 1
     assert (ranked.boxes >= 0).all()

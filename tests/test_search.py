@@ -129,7 +129,7 @@ def test_overlap_of_turned_boxes(first, second):
     )
     points = np.mgrid[0:80:0.3, -5:75:0.3].reshape(2, -1).T
     a, b = (Path(outline).contains_points(points) for outline in outlines)
-    _, overlaps = assign_to_winners(boxes, 0.01, 1, 2, angles=angles)
+    _, overlaps = assign_to_winners(boxes, 0.01, 1, angles=angles)
     assert overlaps[1] == pytest.approx((a & b).sum() / (a | b).sum(), abs=0.04)
 
 

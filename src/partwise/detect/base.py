@@ -5,7 +5,7 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any, ClassVar, Self
 
@@ -15,6 +15,7 @@ from partwise.core.arrays import Doubles, Floats
 from partwise.core.boxes import Size, clip
 from partwise.core.dataset import ImageLike, Sample
 from partwise.core.detections import Detections
+from partwise.core.digests import picture_digests
 from partwise.core.errors import PictureError, require, skip_picture
 from partwise.core.files import PathLike
 from partwise.core.model_file import ModelFile
@@ -23,9 +24,8 @@ from partwise.detect.calibration import Suspect
 from partwise.detect.scoring import ClassRule
 from partwise.imaging.decode import open_planes
 from partwise.imaging.octaves import Octaves
-from partwise.imaging.samples import pictures_in, reachable
+from partwise.imaging.samples import pictures_in, reachable, readable
 
-USUAL_LIMIT = 100
 _ANGLE_STEP = 10
 
 
@@ -122,15 +122,26 @@ class Detector(ABC):
     Attributes
     ----------
     classes_ : the names of the classes
-    threshold_ : the score from which `detect` reports an object by default
+    thresholds_ : for each class, the score from which `detect` reports an object by default
+    training_digests_ : by which evaluation knows the training pictures again
     """
 
     method: ClassVar[str]
     groups_windows: ClassVar[bool] = False
     outlines: bool = False
     classes_: list[str]
-    threshold_: float
+    thresholds_: dict[str, float]
     suspects_: Sequence[Suspect] = ()
+    training_digests_: frozenset[str] = frozenset()
+
+    @property
+    def threshold_(self) -> float:
+        """The lowest of `thresholds_`. Setting it gives every class that threshold."""
+        return min(self.thresholds_.values())
+
+    @threshold_.setter
+    def threshold_(self, threshold: float) -> None:
+        self.thresholds_ = dict.fromkeys(self.classes_, threshold)
 
     @classmethod
     @abstractmethod
@@ -141,8 +152,11 @@ class Detector(ABC):
         self, dataset: Iterable[Sample], *, jobs: int | None = None, client: Any = None
     ) -> Self:
         """Learn from labelled pictures. With a Dask ``client``, its workers mine negatives."""
+        samples = readable(dataset)
         with on_cluster(client):
-            return self._fit(dataset, jobs)
+            self._fit(samples, jobs)
+        self.training_digests_ = frozenset(picture_digests(samples, jobs))
+        return self
 
     @abstractmethod
     def _fit(self, dataset: Iterable[Sample], jobs: int | None) -> Self: ...
@@ -181,7 +195,7 @@ class Detector(ABC):
         Parameters
         ----------
         threshold
-            The lowest score to report; 0 gives the whole ranked list. Default: ``threshold_``.
+            The lowest score to report; 0 gives the whole ranked list. Default: ``thresholds_``.
         min_size, max_size
             Box heights in pixels. By default the search runs from somewhat below the smaller
             training objects up to the whole picture.
@@ -192,7 +206,7 @@ class Detector(ABC):
         region
             ``x0, y0, x1, y1``: search this part of the picture alone.
         max_detections
-            Default: 100, or as many as reach ``threshold_`` if that is more.
+            Keep only so many of the best. Default: all that reach the threshold.
         min_neighbours
             For a cascade: OpenCV's ``minNeighbors``, in place of the threshold and the limit.
         jobs
@@ -203,6 +217,7 @@ class Detector(ABC):
             min_neighbours is None or self.groups_windows,
             f"min_neighbours is for cascades. A {self.method} model takes a threshold.",
         )
+        by_class = threshold is None and min_neighbours is None
         if threshold is None:
             threshold = self.threshold_ if min_neighbours is None else 0
         search = Search(
@@ -221,12 +236,10 @@ class Detector(ABC):
             found = self._find(picture, search)
         except PictureError as error:  # it does not suit the model
             raise PictureError(f"{_name(image)}: {error}") from error
-        found = found[:0] if picture.is_blank() else self._limited(found, search)
+        if by_class and len(self.classes_) > 1:
+            found = found[found.scores >= [self.thresholds_[label] for label in found.labels]]
+        found = found[: 0 if picture.is_blank() else max_detections]
         return found if region is None else found.moved(corner, size)
-
-    def _limited(self, found: Detections, search: Search) -> Detections:
-        usual = max(USUAL_LIMIT, int(np.sum(found.scores >= self.threshold_)))
-        return found[: search.max_detections or (usual if search.min_neighbours is None else None)]
 
     def heat_map(
         self, image: ImageLike, *, region: Sequence[float] | None = None, **options: Any
@@ -273,7 +286,20 @@ class Detector(ABC):
     def save(self, path: PathLike) -> None:
         """Write the model. An earlier file of that name stays whole until the new one is."""
         self._require_fitted()
-        self._to_file().write(path)
+        file = self._to_file()
+        remembered = {"thresholds": self.thresholds_, "digests": sorted(self.training_digests_)}
+        replace(file, header=file.header | remembered).write(path)
+
+    @classmethod
+    def restore(cls, file: ModelFile, extractor: Any = None) -> Self:
+        """The model that `save` wrote."""
+        model = cls.from_file(file, extractor)
+        saved = file.header.get("thresholds", model.thresholds_)
+        model.thresholds_ = {label: float(saved[label]) for label in model.classes_}
+        in_range = all(0 <= threshold <= 1 for threshold in model.thresholds_.values())
+        require(in_range, "a threshold is out of range")
+        model.training_digests_ = frozenset(map(str, file.header.get("digests", ())))
+        return model
 
     def _common_header(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}

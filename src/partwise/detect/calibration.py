@@ -1,5 +1,6 @@
 """What held-out detections in the training pictures tell: probabilities, and missing labels."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -9,12 +10,21 @@ import numpy as np
 from partwise.core.arrays import Bools, Doubles, Ints
 from partwise.core.boxes import Size, clip, share_inside
 from partwise.core.dataset import Sample
+from partwise.core.overlaps import overlapping
 from partwise.detect.scoring import ClassRule, merge_windows
 from partwise.evaluate.curves import Curve
 from partwise.evaluate.matching import IGNORED, RIGHT, WRONG, match
 from partwise.learn.regression import fit_sigmoid
 
+SVM_CUT = -0.4  # the best raw threshold of a template, on the whole, in validation
+_CUT_DOUBT = 0.2  # the deviation of the best cut from the expected one, in an SVM's margins
+_USUAL_SLOPE = 6.0  # of the log odds over an SVM's score
+_TOLERATED_ALARMS = 0.2  # an object, at a typical best cut
+_CUTS_TRIED = 1000
+_ON_AN_OBJECT = 0.5  # the share of one box that lies inside another
 _SUSPECT_PERCENTILE = 50
+_LEAST_FOUND = 5  # objects, against which suspects are measured
+_MOST_SUSPECTS = 0.25  # an object that was found. More are the model's mistakes, not the labels'.
 
 
 class Suspect(NamedTuple):
@@ -38,11 +48,12 @@ class Trial:
 
     @classmethod
     def judge(cls, boxes: Doubles, scores: Doubles, sample: Sample, label: str) -> Self:
-        own = sample.labels == label
-        verdicts = match(boxes, sample.boxes[own], sample.ignore[own])
-        cover = np.maximum(share_inside(boxes, sample.boxes), share_inside(sample.boxes, boxes).T)
-        unlabelled = (verdicts == WRONG) & (cover < 0.5).all(axis=1)
-        return cls(boxes, scores, verdicts, unlabelled, int(np.sum(own & ~sample.ignore)))
+        of_class = sample.labels == label
+        verdicts = match(boxes, sample.boxes[of_class], sample.ignore[of_class])
+        unlabelled = verdicts == WRONG
+        unlabelled[overlapping(boxes, sample.boxes, _ON_AN_OBJECT, share_inside).left] = False
+        unlabelled[overlapping(sample.boxes, boxes, _ON_AN_OBJECT, share_inside).right] = False
+        return cls(boxes, scores, verdicts, unlabelled, int(np.sum(of_class & ~sample.ignore)))
 
     @classmethod
     def of_windows(
@@ -55,38 +66,57 @@ class Trial:
         size: Size,
     ) -> Self:
         """Merge one class's windows, given best first, and judge the result."""
-        kept, merged, _ = merge_windows(boxes, scores, rule, 50 + 3 * len(sample.boxes))
+        kept, merged, _ = merge_windows(boxes, scores, rule)
         return cls.judge(clip(merged, size), scores[kept], sample, label)
 
 
-def calibrate(rule: ClassRule, trials: Sequence[Trial]) -> tuple[ClassRule, float]:
-    """Fit a class's probabilities. Also returns the best F1 that a threshold reaches."""
+def calibrate(
+    rule: ClassRule, trials: Sequence[Trial], expected_cut: float | None = None
+) -> tuple[ClassRule, float]:
+    """Fit a class's probabilities. Also returns its threshold, as such a probability.
+
+    ``expected_cut`` is the raw score that usually serves best, for an SVM.
+    """
     scores = np.concatenate([trial.scores for trial in trials])
     verdicts = np.concatenate([trial.verdicts for trial in trials])
     counted = verdicts != IGNORED
-    slope, shift = fit_sigmoid(scores[counted], verdicts[counted] == RIGHT)
-    curve = Curve.from_verdicts(
-        scores, verdicts, sum(trial.objects for trial in trials), len(trials)
-    )
-    return replace(rule, slope=slope, shift=shift), curve.best_f1()[0]
+    slope, shift = fit_sigmoid(scores[counted], verdicts[counted] == RIGHT, expected_cut or 0.0)
+    rule = replace(rule, slope=slope, shift=shift)
+    objects = sum(trial.objects for trial in trials)
+    curve = Curve.from_verdicts(scores, verdicts, objects, len(trials))
+    doubt = _CUT_DOUBT if expected_cut is not None else _CUT_DOUBT * _USUAL_SLOPE / slope
+    cut = choose_cut(curve, doubt, expected_cut)
+    return rule, as_threshold(float(rule.probability(np.array(cut))))
 
 
-def choose_threshold(best_f1s: Sequence[float]) -> float:
-    """With true probabilities, the threshold that gives the best F1 is half that F1.
+def as_threshold(probability: float) -> float:
+    """Round to two digits of the probability or of its complement, whichever is smaller."""
+    return round(probability, 1 - math.floor(math.log10(min(probability, 1 - probability) + 1e-12)))
 
-    References
-    ----------
-    Lipton, Elkan and Naryanaswamy, "Optimal Thresholding of Classifiers to Maximize F1
-    Measure", ECML PKDD 2014.
+
+def choose_cut(curve: Curve, doubt: float, expected: float | None = None) -> float:
+    """The raw score from which detections should count, for the best F1 on new pictures.
+
+    The best cut of ``n`` held-out objects is itself noisy, so this is the mean of all cuts ``t``
+    under the weights ``exp(n F1(t) - (t - expected)^2 / (2 doubt^2))``. Few objects leave it near
+    the expected cut, which by default is the one that lets a few false alarms through.
     """
-    return round(max(float(np.mean(best_f1s)) / 2, 0.2), 2)
+    if expected is None:
+        tolerated = np.count_nonzero(curve.wrong <= _TOLERATED_ALARMS * curve.objects)
+        expected = float(curve.thresholds[: tolerated + 1][-1]) if len(curve.thresholds) else 0.0
+    cuts = expected + doubt * np.linspace(-5, 5, _CUTS_TRIED)
+    f1 = np.append(0, curve.f1)[np.searchsorted(-curve.thresholds, -cuts, side="right")]
+    log_weights = curve.objects * f1 - ((cuts - expected) / doubt) ** 2 / 2
+    return float(np.average(cuts, weights=np.exp(log_weights - log_weights.max())))
 
 
 def find_suspects(trials: Sequence[Trial]) -> list[Bools]:
-    """Mark the unlabelled places that outscore half of the labelled objects that were found."""
+    """Mark the unlabelled places that outscore half of the objects found, if they are few."""
     right = np.concatenate([trial.scores[trial.verdicts == RIGHT] for trial in trials])
-    bar = np.percentile(right, _SUSPECT_PERCENTILE) if len(right) >= 5 else np.inf
-    return [trial.unlabelled & (trial.scores > bar) for trial in trials]
+    bar = np.percentile(right, _SUSPECT_PERCENTILE) if len(right) >= _LEAST_FOUND else np.inf
+    suspects = [trial.unlabelled & (trial.scores > bar) for trial in trials]
+    are_few = sum(marked.sum() for marked in suspects) <= _MOST_SUSPECTS * len(right)
+    return [marked & are_few for marked in suspects]
 
 
 def list_suspects(

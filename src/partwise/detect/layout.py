@@ -15,19 +15,20 @@ from partwise.core.methods import DETECTORS, class_of
 from partwise.core.model_file import ModelFile
 from partwise.core.workers import spread
 from partwise.detect.base import Detector, Search
-from partwise.detect.calibration import choose_threshold
+from partwise.detect.calibration import as_threshold, choose_cut
 from partwise.evaluate.detection import curve_of, folds_of
 from partwise.evaluate.matching import IGNORED, RIGHT, match
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.samples import readable
 from partwise.learn.margin import fit_logistic
-from partwise.learn.regression import sigmoid
+from partwise.learn.regression import logit, sigmoid
 from partwise.search.layout import RELATIONS, choose_greedily
 
 _FOLDS, _ROUNDS = 3, 4
 _LOOSE_IOU = 0.62
 _LEAST_SCORE = 0.002
 _RIDGE = 5.0
+_CUT_DOUBT = 1.2  # in log odds
 
 
 def _candidates(detector: Any, picture: Octaves, search: Search) -> Detections:
@@ -37,10 +38,6 @@ def _candidates(detector: Any, picture: Octaves, search: Search) -> Detections:
         loose.rules_ = [replace(own, max_iou=_LOOSE_IOU, max_cover=1) for own in detector.rules_]
     wide = replace(search, threshold=min(search.threshold, _LEAST_SCORE), max_detections=None)
     return loose._find(picture, wide)
-
-
-def _log_odds(found: Detections) -> Doubles:
-    return np.log(found.scores + 1e-12) - np.log(1 + 1e-12 - found.scores)
 
 
 @dataclass(eq=False)
@@ -105,7 +102,7 @@ class LearnedLayout(Detector):
 
     def _gains(self, found: Detections) -> tuple[Doubles, Doubles]:
         labels = self._labels(found)
-        unary = self.lines_[labels, 0] * _log_odds(found) + self.lines_[labels, 1]
+        unary = self.lines_[labels, 0] * logit(found.scores) + self.lines_[labels, 1]
         return choose_greedily(found.boxes, labels, unary, self.weights_)
 
     def _learn(self, samples: Sequence[Sample], found: Sequence[Detections]) -> None:
@@ -129,7 +126,10 @@ class LearnedLayout(Detector):
                     )
                     rows.append(
                         np.column_stack(
-                            [present[order].reshape(-1, start.shape[1] - 2), _log_odds(own)[order]]
+                            [
+                                present[order].reshape(-1, start.shape[1] - 2),
+                                logit(own.scores)[order],
+                            ]
                         )
                     )
                 judged = np.concatenate(verdicts)
@@ -142,9 +142,12 @@ class LearnedLayout(Detector):
                     fitted[-2:],
                 )
         rescored = list(map(self._rescored, found))
-        self.threshold_ = choose_threshold(
-            [curve_of(samples, rescored, name).best_f1()[0] for name in self.classes_]
-        )
+        self.thresholds_ = {}
+        for name in self.classes_:
+            curve = curve_of(samples, rescored, name)
+            in_log_odds = replace(curve, thresholds=logit(curve.thresholds))
+            cut = choose_cut(in_log_odds, _CUT_DOUBT)
+            self.thresholds_[name] = as_threshold(float(sigmoid(np.array(cut))))
 
     def _rescored(self, found: Detections) -> Detections:
         gains, _ = self._gains(found)

@@ -127,10 +127,10 @@ class RowleyDetector(PatchDetector):
         recipe: dict[str, Any] = {"copies": 3, "router": True, "gate": False, "shapes": 1}
         return cls(**recipe | settings)
 
-    def _recipe(self) -> Recipe:
+    def _recipe(self, mirror: bool) -> Recipe:
         require(self.networks in range(1, 9), f"networks is {self.networks}, not 1 to 8.")
         require(self.copies in range(1, 33), f"copies is {self.copies}, not 1 to 32.")
-        return Recipe(mirror=self.mirror, seed=self.seed, learn=self._learn, gate=self.gate)
+        return Recipe(mirror=mirror, seed=self.seed, learn=self._learn, gate=self.gate)
 
     def _learn(
         self, positives: Patches, negatives: Patches, earlier: Any, rng: np.random.Generator

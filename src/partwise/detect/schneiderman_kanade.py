@@ -166,8 +166,8 @@ class SchneidermanKanadeDetector(PatchDetector):
         recipe: dict[str, Any] = {"gate": False, "shapes": 1}
         return cls(**recipe | settings)
 
-    def _recipe(self) -> Recipe:
-        return Recipe(mirror=self.mirror, seed=self.seed, learn=self._learn, gate=self.gate)
+    def _recipe(self, mirror: bool) -> Recipe:
+        return Recipe(mirror=mirror, seed=self.seed, learn=self._learn, gate=self.gate)
 
     def _learn(
         self, positives: Patches, negatives: Patches, _: Any, rng: np.random.Generator

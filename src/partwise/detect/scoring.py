@@ -60,7 +60,7 @@ def rule_from_boxes(boxes_by_picture: Sequence[Doubles], vote: bool) -> ClassRul
 
 
 def merge_windows(
-    boxes: Doubles, scores: Doubles, rule: ClassRule, limit: int, angles: Doubles | None = None
+    boxes: Doubles, scores: Doubles, rule: ClassRule, angles: Doubles | None = None
 ) -> tuple[Ints, Doubles, Doubles]:
     """Suppress one class's windows, given best first, and let the suppressed ones vote.
 
@@ -68,8 +68,8 @@ def merge_windows(
     windows that agree with it, whose weight falls to 0 at the voting margin below its score.
     """
     turns = np.zeros(len(boxes)) if angles is None else angles
-    winners, overlaps = assign_to_winners(boxes, rule.max_iou, rule.max_cover, limit, angles=turns)
-    voters = np.flatnonzero((winners >= 0) & (overlaps >= _VOTING_IOU))
+    winners, overlaps = assign_to_winners(boxes, rule.max_iou, rule.max_cover, angles=turns)
+    voters = np.flatnonzero(overlaps >= _VOTING_IOU)
     kept, chosen = np.unique(winners[voters], return_inverse=True)
     behind = scores[winners[voters]] - scores[voters]
     turn = (turns[voters] - turns[winners[voters]] + 180) % 360 - 180

@@ -104,10 +104,10 @@ class SungPoggioDetector(PatchDetector):
         recipe: dict[str, Any] = {"prototypes": 6, "axes": 75, "gate": False, "shapes": 1}
         return cls(**recipe | settings)
 
-    def _recipe(self) -> Recipe:
+    def _recipe(self, mirror: bool) -> Recipe:
         require(self.prototypes in range(1, 101), f"prototypes is {self.prototypes}, not 1 to 100.")
         require(self.axes in range(1, _SUBSPACE), f"axes is {self.axes}, not 1 to {_SUBSPACE - 1}.")
-        return Recipe(mirror=self.mirror, seed=self.seed, learn=self._learn, gate=self.gate)
+        return Recipe(mirror=mirror, seed=self.seed, learn=self._learn, gate=self.gate)
 
     def _learn(
         self, positives: Patches, negatives: Patches, earlier: Any, rng: np.random.Generator

@@ -13,7 +13,7 @@ from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.boxes import around, bounds, centres, clip, sizes, turned_corners
 from partwise.core.detections import Detections
 from partwise.core.workers import spread
-from partwise.detect.base import USUAL_LIMIT, Detector, Search
+from partwise.detect.base import Detector, Search
 from partwise.detect.scoring import ClassRule, merge_windows
 from partwise.imaging.octaves import Octaves
 from partwise.search.filter_bank import FilterBank
@@ -100,7 +100,6 @@ def find_objects(
     picture: Octaves,
     finder: Finder,
     rules: Sequence[ClassRule],
-    usual_threshold: float,
     search: Search,
 ) -> Windows:
     """Scan, then merge each class's windows. The threshold never changes a reported box."""
@@ -116,11 +115,7 @@ def find_objects(
     for label, rule in enumerate(rules):
         own = windows[windows.labels == label] if len(rules) > 1 else windows
         scores = rule.probability(own.scores)
-        # Twice the limit, since some boxes are yet to be dropped for their size.
-        limit = 2 * (
-            search.max_detections or max(USUAL_LIMIT, int(np.sum(scores >= usual_threshold)))
-        )
-        kept, boxes, angles = merge_windows(own.boxes, own.scores, rule, limit, own.angles)
+        kept, boxes, angles = merge_windows(own.boxes, own.scores, rule, own.angles)
         merged.append(replace(own[kept], boxes=boxes, scores=scores[kept], angles=angles))
     objects = Windows.join(merged)
     return objects[objects.scores >= search.threshold]
@@ -203,7 +198,7 @@ class WindowDetector(Detector):
     def _finder(self, search: Search) -> Finder: ...
 
     def _find(self, picture: Octaves, search: Search) -> Detections:
-        merged = find_objects(picture, self._finder(search), self.rules_, self.threshold_, search)
+        merged = find_objects(picture, self._finder(search), self.rules_, search)
         return report(merged.as_detections(self.classes_, search), picture, search)
 
     def _heat(self, picture: Octaves, search: Search) -> Floats:

@@ -11,6 +11,7 @@ from partwise.features.descriptors import WIDTH_IN_SIGMAS
 from partwise.imaging.filters import blur
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.scale_space import ScaleSpace
+from partwise.imaging.scaling import without_spikes
 
 _BINS = 12
 _STEP = 2 ** (1 / 4)
@@ -41,9 +42,9 @@ class KadirBrady:
     def __call__(self, space: ScaleSpace) -> Doubles:
         zoom = min(0.5, _MOST_SIDE / max(space.height, space.width))
         shape = [max(round(zoom * side), 1) for side in (space.height, space.width)]
-        level = (space.grey - space.grey.min()) * np.float32(
-            (_BINS - 1) / (np.ptp(space.grey) + 1e-3)
-        )
+        darkest, brightest = without_spikes(space.grey[None], space.grey.min(), space.grey.max())
+        level = (space.grey - darkest) * np.float32((_BINS - 1) / (brightest - darkest + 1e-3))
+        level = level.clip(0, _BINS - 1)
         bins = [Octaves(np.maximum(1 - np.abs(level - own), 0)[None]) for own in range(_BINS)]
         shares = np.array([own.resize(zoom, *shape)[0] for own in bins])
         sigmas, entropies, changes = _FIRST_SIGMA * _STEP ** np.arange(self.scales), [], []

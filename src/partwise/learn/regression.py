@@ -26,18 +26,23 @@ def sigmoid(logits: Doubles) -> Doubles:
     return np.exp(-np.logaddexp(0, -logits))
 
 
-def fit_sigmoid(scores: Doubles, correct: Bools) -> tuple[float, float]:
+def logit(probabilities: Doubles) -> Doubles:
+    """The inverse of `sigmoid`, finite even at 0 and 1."""
+    return np.log(probabilities + 1e-12) - np.log(1 + 1e-12 - probabilities)
+
+
+def fit_sigmoid(scores: Doubles, correct: Bools, even_odds: float = 0.0) -> tuple[float, float]:
     """Fit ``P(correct | score) = sigmoid(slope * score + shift)`` by Newton's method.
 
-    A weak Gaussian prior at slope 6 and shift 0 keeps the fit finite, and the slope positive,
-    when there are few scores or they separate perfectly.
+    A weak Gaussian prior at slope 6, with even odds at the score ``even_odds``, keeps the fit
+    finite, and the slope positive, when there are few scores or they separate perfectly.
 
     References
     ----------
     Platt, "Probabilistic Outputs for Support Vector Machines", 1999.
     """
     prior, precision = np.array([6.0, 0.0]), np.diag([0.05, 0.1])
-    design = np.column_stack([scores, np.ones_like(scores)])
+    design = np.column_stack([scores - even_odds, np.ones_like(scores)])
     fitted = np.zeros(2)
     for _ in range(100):
         chance = sigmoid(design @ fitted)
@@ -46,4 +51,5 @@ def fit_sigmoid(scores: Doubles, correct: Bools) -> tuple[float, float]:
         fitted -= change / max(1.0, np.abs(change).max())
         if np.abs(change).max() < 1e-6:
             break
-    return max(float(fitted[0]), 0.5), float(fitted[1])
+    slope = max(float(fitted[0]), 0.5)
+    return slope, float(fitted[1]) - slope * even_odds

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from partwise.core.boxes import iou, sizes
+from partwise.core.boxes import sizes
 from partwise.core.dataset import Dataset
 from partwise.core.errors import PartwiseError, PartwiseWarning, SkippedPictureWarning
 from partwise.core.files import PathLike
-from partwise.detect.crops import is_crop
+from partwise.core.overlaps import overlapping
+from partwise.detect.crops import check_background, is_crop
 from partwise.detect.preparation import without_specks
 from partwise.detect.sizes import area_in_cells, choose_aspects, least_side
 from partwise.imaging.decode import read_header
@@ -63,6 +64,7 @@ def check_dataset(path: PathLike, *, jobs: int | None = None, **options: Any) ->
             dataset = read_dataset(path, **options)
             usable = Dataset(map(without_specks, decodable(readable(dataset), jobs)))
             errors += _damaged_masks(usable)
+            errors += _scarce_background(usable)
             if not dataset.counts():
                 errors.append(f"{path}: no picture has an object to learn from or to score.")
         except PartwiseError as error:
@@ -102,10 +104,20 @@ def _damaged_masks(dataset: Dataset) -> Iterator[str]:
             yield str(error)
 
 
+def _scarce_background(dataset: Dataset) -> Iterator[str]:
+    """Crops without any background may be meant for a classifier."""
+    try:
+        if len(dataset.labelled()) < len(dataset):
+            check_background(dataset)
+    except PartwiseError as error:
+        yield str(error)
+
+
 def _doubts(dataset: Dataset) -> Iterator[str]:
     for sample in dataset:
-        boxes = sample.boxes[:3000]
-        for first, second in np.argwhere(np.triu(iou(boxes, boxes) > _SAME_IOU, 1)).tolist():
+        pairs = overlapping(sample.boxes, sample.boxes, _SAME_IOU)
+        distinct = np.column_stack([pairs.left, pairs.right])[pairs.left < pairs.right]
+        for first, second in sorted(distinct.tolist()):
             names = " and ".join(dict.fromkeys(sample.labels[[first, second]].tolist()))
             yield f"{sample.name}: boxes {first + 1} and {second + 1} ({names}) coincide."
     for path, count in Counter(sample.path for sample in dataset if sample.path).items():

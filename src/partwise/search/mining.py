@@ -6,14 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from partwise.core.arrays import Bools, Doubles, Floats, aligned_empty
-from partwise.core.boxes import iou, share_inside
+from partwise.core.boxes import share_inside
 from partwise.core.dataset import Sample
+from partwise.core.overlaps import overlapping
 from partwise.learn.svm import fit_svm
 
 # Below this IoU with every object, a window is a negative: so badly placed ones count.
 NEGATIVE_IOU = 0.4
+_IGNORED_SHARE = 0.5  # of a window, inside an ignored box
 _ROUND_SHARES = (0.1, 0.15, 0.25, 0.5)
 _LEAST_A_ROUND = 8
+_MEAN_ROWS = 100  # that stand for all positives, or all negatives
 _SUPPORT = 1e6  # above any score
 
 
@@ -27,10 +30,12 @@ class Negative(NamedTuple):
 
 def are_negative(boxes: Doubles, sample: Sample, label: str) -> Bools:
     """Which boxes are far from every object of a class, and outside its ignored regions."""
-    own = sample.labels == label
-    overlap = iou(boxes, sample.boxes[own]).max(axis=1, initial=0)
-    ignored = share_inside(boxes, sample.boxes[own & sample.ignore]).max(axis=1, initial=0)
-    return (overlap < NEGATIVE_IOU) & (ignored < 0.5)
+    of_class = sample.labels == label
+    negative = np.ones(len(boxes), bool)
+    negative[overlapping(boxes, sample.boxes[of_class], NEGATIVE_IOU).left] = False
+    ignored = sample.boxes[of_class & sample.ignore]
+    negative[overlapping(boxes, ignored, _IGNORED_SHARE, share_inside).left] = False
+    return negative
 
 
 def plan_rounds(pictures: int, rng: np.random.Generator) -> list[list[int]]:
@@ -105,30 +110,47 @@ class ExampleCache:
     def excuse(self, picture: int, boxes: Doubles) -> None:
         """Drop the negatives that lie on these boxes."""
         rows = np.flatnonzero((self._pictures == picture) & (self._signs < 0))
-        rows = rows[(iou(self._boxes[rows], boxes) >= NEGATIVE_IOU).any(axis=1)]
+        rows = rows[overlapping(self._boxes[rows], boxes, NEGATIVE_IOU).left]
         self._costs[rows], self._claims[rows] = 0, -np.inf
 
     def solve(self) -> tuple[Floats, float]:
         """Train the filter, and rank the negatives by it."""
-        weights, bias = self._fit(self._costs, self._alphas)
+        if self._centre is None:
+            self._centre = self._midpoint(self._costs)
+        weights, bias = fit_svm(self._rows, self._signs, self._costs, self._alphas, self._centre)
+        self.positive_score = self._mean_positive_score(weights, self._costs) + bias
+        self._solution = weights, bias
         rows = np.flatnonzero(np.isfinite(self._claims))
         if len(rows):
-            scores = (self._rows[rows[0] : rows[-1] + 1] @ weights.ravel())[rows - rows[0]] + bias
+            scores = (self._rows[rows[0] : rows[-1] + 1] @ weights)[rows - rows[0]] + bias
             self._claims[rows] = np.where(self._alphas[rows] > 0, _SUPPORT + scores, scores)
-        return weights, bias
+        return weights.reshape(self.shape), bias
+
+    def has_positives_outside(self, pictures: Bools) -> bool:
+        return not pictures[self._pictures[: self._positives]].all()
 
     def solve_without(self, pictures: Bools) -> tuple[Floats, float]:
-        """A trial filter that has not seen some pictures, unless they hold all the positives."""
-        costs = np.where(np.append(pictures, False)[self._pictures], 0, self._costs)
-        return self._fit(
-            costs if costs[: self._positives].any() else self._costs, self._alphas.copy()
-        )
+        """A trial filter that has not seen some pictures, unless they hold all the positives.
 
-    def _fit(self, costs: Doubles, alphas: Doubles) -> tuple[Floats, float]:
-        if self._centre is None:
-            kinds = (np.flatnonzero(costs * self._signs * sign > 0) for sign in (1, -1))
-            self._centre = np.mean(
-                [self._rows[rows[:: len(rows) // 100 + 1]].mean(axis=0) for rows in kinds], axis=0
-            )
-        weights, bias = fit_svm(self._rows, self._signs, costs, alphas, self._centre)
+        Less data shifts an SVM's scores. The trial filter is shifted back, so that it agrees with
+        the last one from `solve` on the positives that both have seen.
+        """
+        whole_weights, whole_bias = self._solution
+        if not self.has_positives_outside(pictures):
+            return whole_weights.reshape(self.shape), whole_bias
+        costs = np.where(np.append(pictures, False)[self._pictures], 0, self._costs)
+        # The centre enters the weights, so it must not have seen the pictures either.
+        centre = self._midpoint(costs)
+        weights, _ = fit_svm(self._rows, self._signs, costs, self._alphas.copy(), centre)
+        bias = whole_bias + self._mean_positive_score(whole_weights - weights, costs)
         return weights.reshape(self.shape), bias
+
+    def _mean_row(self, costs: Doubles, sign: int) -> Floats:
+        rows = np.flatnonzero(costs * self._signs * sign > 0)
+        return self._rows[rows[:: len(rows) // _MEAN_ROWS + 1]].mean(axis=0)
+
+    def _midpoint(self, costs: Doubles) -> Floats:
+        return (self._mean_row(costs, 1) + self._mean_row(costs, -1)) / 2
+
+    def _mean_positive_score(self, weights: Floats, costs: Doubles) -> float:
+        return float(self._mean_row(costs, 1) @ weights)

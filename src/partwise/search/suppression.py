@@ -44,48 +44,96 @@ def _shared_area(rows: Doubles, a: int, b: int) -> float:
 
 @kernel
 def _assign(
-    rows: Doubles, max_iou: float, max_cover: float, kept: Ints, winners: Ints, overlaps: Doubles
+    rows: Doubles,
+    max_iou: float,
+    max_cover: float,
+    limit: int,
+    spans: Ints,
+    newest: Ints,
+    entries: Ints,
+    winners: Ints,
+    overlaps: Doubles,
 ) -> None:
-    count = 0
+    """Each grid cell chains the winners that touch it, so a box meets only its neighbours.
+
+    ``newest`` has each cell's last entry, and ``entries`` has rows of (winner, entry before).
+    """
+    count = kept = 0
     for index in range(len(rows)):
+        if kept == limit:
+            break
         b = index * _FIELDS
         area = 4 * peek(rows, b + 2) * peek(rows, b + 3)
-        winner, overlap = -1, 1.0
-        for k in range(count):
-            a = peek(kept, k) * _FIELDS
-            if peek(rows, a + 5) != peek(rows, b + 5):
-                continue
-            shared, other = _shared_area(rows, a, b), 4 * peek(rows, a + 2) * peek(rows, a + 3)
-            if shared > max_iou * (area + other - shared) or shared > max_cover * min(area, other):
-                winner, overlap = peek(kept, k), shared / (area + other - shared)
-                break
-        if winner < 0 and count < len(kept):
-            winner = index
-            poke(kept, count, index)
-            count += 1
+        winner, overlap = index, 1.0
+        left, top, right, bottom = (
+            spans[index, 0],
+            spans[index, 1],
+            spans[index, 2],
+            spans[index, 3],
+        )
+        for y in range(top, bottom + 1):
+            for x in range(left, right + 1):
+                entry = newest[y, x]
+                while entry >= 0:
+                    rival, entry = entries[entry, 0], entries[entry, 1]
+                    a = rival * _FIELDS
+                    if rival >= winner or peek(rows, a + 5) != peek(rows, b + 5):
+                        continue
+                    shared = _shared_area(rows, a, b)
+                    rival_area = 4 * peek(rows, a + 2) * peek(rows, a + 3)
+                    union = area + rival_area - shared
+                    if shared > max_iou * union or shared > max_cover * min(area, rival_area):
+                        winner, overlap = rival, shared / union
         poke(winners, index, winner)
         poke(overlaps, index, overlap)
+        if winner == index:
+            kept += 1
+            for y in range(top, bottom + 1):
+                for x in range(left, right + 1):
+                    entries[count, 0], entries[count, 1] = index, newest[y, x]
+                    newest[y, x] = count
+                    count += 1
+
+
+def _grid_spans(middles: Doubles, reaches: Doubles) -> Ints:
+    """The first and last column and row that each box touches, in a grid that suits them all."""
+    corners = np.hstack([middles - reaches, middles + reaches])
+    corners -= np.tile(corners[:, :2].min(axis=0), 2)
+    # Such cells keep both the grid and the entries in proportion to the number of boxes.
+    typical_side = math.sqrt(np.mean(sizes(corners).max(axis=1) ** 2))
+    cell = max(typical_side, corners.max() / math.sqrt(4 * len(corners)), 1e-9)
+    return (corners / cell).astype(np.int64)
 
 
 def assign_to_winners(
     boxes: Doubles,
     max_iou: float,
     max_cover: float,
-    limit: int,
     groups: ArrayLike = 0,
     angles: ArrayLike = 0.0,
+    limit: int = -1,
 ) -> tuple[Ints, Doubles]:
-    """For boxes sorted best first: the box that suppresses each, and their IoU.
+    """For boxes sorted best first: the best box that suppresses each, and their IoU.
 
     A box that stays names itself. Once ``limit`` boxes stay, further ones get -1.
     """
+    winners, overlaps = np.full(len(boxes), -1), np.zeros(len(boxes))
+    if not len(boxes):
+        return winners, overlaps
     rows = np.empty((len(boxes), _FIELDS))
     rows[:, :2], rows[:, 2:4] = centres(boxes), sizes(boxes) / 2
     rows[:, 4], rows[:, 5] = np.radians(angles), groups
-    winners, overlaps = np.empty(len(boxes), np.int64), np.empty(len(boxes))
-    kept = np.empty(min(limit, len(boxes)), np.int64)
+    reaches = np.abs(rows[:, 2:4])
+    if rows[:, 4].any():
+        reaches = np.hypot(reaches[:, :1], reaches[:, 1:])
+    spans = _grid_spans(rows[:, :2], reaches)
+    newest = np.full(spans[:, :1:-1].max(axis=0) + 1, -1)
+    entries = np.empty((np.abs(spans[:, 2:] - spans[:, :2] + 1).prod(axis=1).sum(), 2), np.int64)
     # A cover of 1 turns that rule off, whatever the rounding.
-    _assign(rows, float(max_iou), float(max_cover if max_cover < 1 else 2), kept, winners, overlaps)
+    max_cover = max_cover if max_cover < 1 else 2
+    _assign(
+        rows, float(max_iou), float(max_cover), limit, spans, newest, entries, winners, overlaps
+    )
     return winners, overlaps
 
 
@@ -114,6 +162,7 @@ def suppress(
     """
     boxes, scores = as_boxes(boxes), np.asarray(scores, np.float64)
     count = len(boxes)
+    require(np.isfinite(boxes).all(), "boxes holds values that are not finite.")
     groups = np.zeros(count) if labels is None else np.unique(labels, return_inverse=True)[1]
     turns = np.zeros(count) if angles is None else np.asarray(angles, np.float64)
     require(
@@ -121,5 +170,5 @@ def suppress(
         f"There are {count} boxes; scores, labels and angles need one entry for each.",
     )
     order = np.argsort(-scores, kind="stable")
-    winners, _ = assign_to_winners(boxes[order], iou, cover, count, groups[order], turns[order])
+    winners, _ = assign_to_winners(boxes[order], iou, cover, groups[order], turns[order])
     return order[winners == np.arange(count)]

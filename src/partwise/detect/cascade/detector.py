@@ -40,7 +40,8 @@ class CascadeDetector(PatchDetector):
     trees : the most in all. Default: from the number of objects.
     shapes : the number of window shapes in each class. Default: from the boxes.
     side : the root of an object's area in its window, in pixels. Default: 18 to 30, by the boxes.
-    mirror : whether mirror images belong to the class. Turn it off for handed objects.
+    mirror : whether mirror images belong to the class. Default: yes, unless the labels say
+        otherwise.
     opencv : search and group windows as OpenCV does. So do a cascade that was read from OpenCV's
         XML, and any call of `detect` with ``min_neighbours``.
     seed : the same seed gives the same model, with any number of jobs.
@@ -76,7 +77,7 @@ class CascadeDetector(PatchDetector):
         model.classes_, model.rules_, model.threshold_ = [label], [ClassRule()], 0.5
         return model
 
-    def _recipe(self) -> Recipe:
+    def _recipe(self, mirror: bool) -> Recipe:
         require(
             not self.opencv, "opencv is for detection. Train without it, and set it afterwards."
         )
@@ -88,13 +89,14 @@ class CascadeDetector(PatchDetector):
         require(self.depth in (1, 2), f"depth is {self.depth}, not 1 or 2.")
         require(self.trees is None or self.trees >= 1, f"trees is {self.trees}, not 1 or more.")
         depth = 1 if paper else self.depth
-        return Recipe(
-            mirror=self.mirror, seed=self.seed, paper=paper, depth=depth, trees=self.trees
-        )
+        return Recipe(mirror=mirror, seed=self.seed, paper=paper, depth=depth, trees=self.trees)
 
     def for_opencv(self, view: View) -> Cascade:
         """A view's cascade with a higher last threshold: OpenCV counts, and does not score."""
-        wanted = self.rules_[view.label].raw_score(self.threshold_) - _GROUP_MARGIN
+        wanted = (
+            self.rules_[view.label].raw_score(self.thresholds_[self.classes_[view.label]])
+            - _GROUP_MARGIN
+        )
         thresholds = view.cascade.stage_thresholds.copy()
         if not view.cascade.cumulative or view.zero + view.unit * wanted <= thresholds[-1]:
             return view.cascade
@@ -131,7 +133,7 @@ class CascadeDetector(PatchDetector):
             return super()._find(picture, search)
         rules = [ClassRule(voting_margin=0)] * len(self.classes_)
         if search.angles is not None:
-            merged = find_objects(picture, self._finder(search), rules, self.threshold_, search)
+            merged = find_objects(picture, self._finder(search), rules, search)
             return report(merged.as_detections(self.classes_, search), picture, search)
         found = self._finder(search)(picture, 0, np.zeros(0), search.jobs)
         boxes = clip(found.boxes, (picture.width, picture.height))

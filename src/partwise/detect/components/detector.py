@@ -114,7 +114,7 @@ class ComponentDetector(TemplateDetector):
             for name, (whole,) in self._plan(data, space, 1, zoom=_ZOOM).items()
         }
         # A mirrored left arm is a right arm, so the pictures are mirrored and not the filters.
-        recipe = replace(self._recipe(space), sides=False)
+        recipe = replace(self._recipe(data, space), sides=False)
         with single_threaded_algebra():
             trainer = Trainer(data.samples, plans, space, recipe, jobs)
             self.combiners_, trained = learn_combination(trainer, regions, self.hide, trainer.run())

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats
-from partwise.core.boxes import centres, clip, iou, sizes
+from partwise.core.boxes import centres, clip, sizes
 from partwise.core.dataset import Sample
+from partwise.core.overlaps import overlapping
 from partwise.core.workers import spread
-from partwise.detect.calibration import Trial, calibrate, choose_threshold
+from partwise.detect.calibration import Trial, calibrate
 from partwise.detect.components.assembly import (
     ABSENT,
     Combiner,
@@ -87,8 +88,8 @@ def learn_combination(
             trials.append(Trial.of_windows(boxes, scores[order], rule, sample, name, _size(sample)))
         combiners.append(combiner)
         calibrated.append(calibrate(first.rules[label], trials))
-    rules, best_f1s = zip(*calibrated, strict=True)
-    return combiners, Trained(list(rules), choose_threshold(best_f1s), first.suspects)
+    rules, thresholds = zip(*calibrated, strict=True)
+    return combiners, Trained(list(rules), list(thresholds), first.suspects)
 
 
 def _size(sample: Sample) -> tuple[int, int]:
@@ -118,7 +119,8 @@ def _learn_ranges(
     errors: list[list[Doubles]] = [[_USUAL_RANGE] for _ in range(count)]
     for hits, sample in zip(scans, samples, strict=True):
         objects = sample.objects(name)
-        for box, near in zip(objects, iou(objects, hits.refined) >= 0.5, strict=True):
+        for index, near, _ in overlapping(objects, hits.refined, 0.5).by_left():
+            box = objects[index]
             kinds, firsts = np.unique(hits.templates[near] % count, return_index=True)
             for kind, found in zip(kinds.tolist(), hits.refined[near][firsts], strict=True):
                 shift = np.abs(centres(found) - centres(box)) / sizes(box)
@@ -140,7 +142,7 @@ def _learn_weights(
             members = assemble(hits, hits.templates % count, ranges)
             rows, boxes = evidence(hits, members), clip(agreed_boxes(hits, members), _size(sample))
             negatives.append(rows[are_negative(boxes, sample, name)])
-            for near in iou(sample.objects(name), boxes) >= _RIGHT_IOU:
+            for _, near, _ in overlapping(sample.objects(name), boxes, _RIGHT_IOU).by_left():
                 positives.append(rows[near][np.argsort(rows[near].sum(axis=1))[-1:]])
     table = np.concatenate(positives + negatives).astype(np.float32)
     right = np.arange(len(table)) < sum(map(len, positives))

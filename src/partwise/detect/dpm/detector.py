@@ -78,7 +78,8 @@ class DeformablePartModel(TemplateDetector):
     @classmethod
     def published(cls, **settings: Any) -> Self:
         """The paper's features, eight parts, no jitter, the latent SVM alone, and exact search."""
-        recipe: dict[str, Any] = {"features": HOG31(interpolate=False), "parts": 8, "reach": 4}
+        features = HOG31(interpolate=False, cell_size=settings.get("cell_size") or 8)
+        recipe: dict[str, Any] = {"features": features, "parts": 8, "reach": 4}
         recipe |= {"jitter": False, "root_share": 0, "borrow": False, "exact": True}
         return cls(**recipe | settings)
 
@@ -96,7 +97,7 @@ class DeformablePartModel(TemplateDetector):
             parts=self.parts, reach=int(self.reach), root_share=self.root_share, borrow=self.borrow
         )
         with single_threaded_algebra():
-            roots = Trainer(data.samples, plans, space, self._recipe(space), jobs)
+            roots = Trainer(data.samples, plans, space, self._recipe(data, space), jobs)
             roots.run()
             trainer = PartTrainer(roots, plan)
             self._adopt(trainer, trainer.run())

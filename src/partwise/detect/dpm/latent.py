@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats
-from partwise.core.boxes import clip, iou
+from partwise.core.boxes import clip
 from partwise.core.dataset import Sample
+from partwise.core.overlaps import overlapping
 from partwise.detect.augment import cut_off
 from partwise.detect.templates.examples import Harvest
 from partwise.features.dense import FeatureSpace
@@ -41,22 +42,31 @@ def choose_windows(
     hits, sample, found = harvest.hits, harvest.sample, []
     chosen: dict[int, list[Choice]] = {component: [] for component in components}
     rows = {component: harvest.rows_of(component) for component in components}
-    every, boxes = np.concatenate(list(rows.values())), clip(hits.boxes, harvest.pyramid.size)
-    for number in np.flatnonzero((sample.labels == name) & ~sample.ignore).tolist():
-        (overlap,) = iou(sample.boxes[[number]], boxes)
+    every = np.concatenate(list(rows.values()))
+    numbers = np.flatnonzero((sample.labels == name) & ~sample.ignore)
+    boxes = clip(hits.boxes[every], harvest.pyramid.size)
+    for number, near, overlaps in overlapping(sample.boxes[numbers], boxes, _LEAST_IOU).by_left():
         # An object of an odd shape makes do with about the best overlap that there is.
-        needed = min(_LATENT_IOU, 0.9 * overlap[every].max(initial=0))
+        needed = min(_LATENT_IOU, 0.9 * overlaps.max())
         if needed < _LEAST_IOU:
             continue
-        found.append(hits.scores[every[overlap[every] >= _LEAST_IOU]].max())
-        firsts = {component: own[overlap[own] >= needed][:1] for component, own in rows.items()}
-        best = hits.scores[np.concatenate(list(firsts.values()))].max()
-        for component, first in firsts.items():
+        found.append(hits.scores[every[near]].max())
+        fitting = every[near[overlaps >= needed]]
+        best = hits.scores[fitting].max()
+        for component in components:
+            first = fitting[harvest.component_of(fitting) == component][:1]
             if len(first) and hits.scores[first[0]] >= best - borrow * _BORROWING_MARGIN:
                 hit, flipped = hits[first[0]], harvest.is_flipped(first[0])
                 parts = hit.parts[np.isfinite(hit.parts[:, 0])]
                 chosen[component].append(
-                    Choice(harvest.picture, number, hit.boxes, flipped, hit.refined, parts)
+                    Choice(
+                        harvest.picture,
+                        int(numbers[number]),
+                        hit.boxes,
+                        flipped,
+                        hit.refined,
+                        parts,
+                    )
                 )
     return chosen, found
 

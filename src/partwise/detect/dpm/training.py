@@ -22,12 +22,10 @@ _LEAST_SQUARE_COST = 0.001
 _LATENT_FLOOR = -1.3
 _FLOOR_RANGE = (-1.0, -0.85)
 _FLOOR_PERCENTILE, _FLOOR_MARGIN = 1, 0.15
-_FLOOR_SLACK = 0.3  # in use, for the faint objects at the end of the ranked list
 _RANDOM_SHARE = 0.3
 _SHARE = 0.75  # of the examples that a root gets
 _MOVE_EMPHASIS, _PART_EMPHASIS = 3.0, 0.4  # in box regression, beside the root's features
 _COST = 0.5  # of the roots' own, since the vectors are longer
-_CAUTION = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,11 +66,8 @@ class PartTrainer(Bootstrap[Star]):
         self._retrain()
         trained = self._finish(self._round(self.pictures))
         for component in self.components:
-            star = self._blended(component.template)
-            component.template = replace(star, floor=star.floor - _FLOOR_SLACK)
-        # The final stars have met more negatives than the held-out ones, and score a little lower.
-        rules = [replace(own, shift=own.shift + _CAUTION * own.slope) for own in trained.rules]
-        return trained._replace(rules=rules)
+            component.template = self._blended(component.template)
+        return trained
 
     def choices_of(self, name: str) -> list[list[Choice]]:
         """Where each component of a class last lay on the objects."""
@@ -96,6 +91,9 @@ class PartTrainer(Bootstrap[Star]):
     def _filters_without(self, fold: int) -> list[Star]:
         pairs = zip(super()._filters_without(fold), self._held_out_roots[fold], strict=True)
         return [self._blended(replace(star, root=root)) for star, root in pairs]
+
+    def _drift(self, name: str, earlier_scores: list[float]) -> float:
+        return (1 - self.plan.root_share) * super()._drift(name, earlier_scores)
 
     def _regress(
         self, component: Component[Star], rows: Floats, offsets: Doubles

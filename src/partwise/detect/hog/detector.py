@@ -33,7 +33,8 @@ class HOGDetector(TemplateDetector):
     ----------
     features : "colour-hog", "hog31", "dalal-triggs", or a `DenseExtractor`. Default:
         "colour-hog" if the pictures are in colour, and "hog31" otherwise.
-    mirror : whether mirror images belong to the class. Turn it off for handed objects.
+    mirror : whether mirror images belong to the class. Default: yes, unless the labels say
+        otherwise.
     sides : learn a left-facing and a right-facing filter, not one symmetric filter.
     components : the number of shapes in each class. Default: from the boxes.
     window : width and height in pixels of a single window, context included. Default: from
@@ -97,7 +98,7 @@ class HOGDetector(TemplateDetector):
         data = prepare(dataset, self.seed)
         space = self._choose_space(data)
         plans = self._plan(data, space, self.components, self.window)
-        recipe = self._recipe(space, self.sides, self.refine)
+        recipe = self._recipe(data, space, self.sides, self.refine)
         with single_threaded_algebra():
             trainer = Trainer(data.samples, plans, space, recipe, jobs)
             self._adopt(trainer, trainer.run())

@@ -132,10 +132,11 @@ class ImplicitShapeModel(Detector):
             seed=self.seed,
         )
         with single_threaded_algebra():
-            self.model_, self.poses_, self.threshold_ = Trainer(
+            self.model_, self.poses_, thresholds = Trainer(
                 data.samples, list(data.extents), recipe, jobs
             ).run()
         self.classes_ = list(data.extents)
+        self.thresholds_ = dict(zip(self.classes_, thresholds, strict=True))
         return self
 
     def _side_ranges(self, search: Search) -> list[tuple[float, float]]:

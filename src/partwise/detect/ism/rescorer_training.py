@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from partwise.core.arrays import Bools, Doubles, Floats
-from partwise.core.boxes import MIRRORED_OFFSETS, apply_offsets, clip, iou, offsets_to_objects
+from partwise.core.boxes import MIRRORED_OFFSETS, apply_offsets, clip, offsets_to_objects
 from partwise.core.dataset import Sample
+from partwise.core.overlaps import overlapping
 from partwise.detect.augment import cut_off, draw_cuts, face_one_way
 from partwise.detect.ism.rescoring import Rescorer, windows_of
 from partwise.imaging.octaves import Octaves
@@ -106,8 +107,8 @@ class RescorerTrainer:
             objects[owners],
             rng.normal(0, _LOOSE, (len(owners), 4)) * rng.uniform(0.2, 1.2, (len(owners), 1)),
         )
-        for index, overlaps in enumerate(iou(objects, clip(hypotheses, size))):
-            real = hypotheses[overlaps > 0.45][: (self.loose_copies + 2) // 3]
+        for index, near, _ in overlapping(objects, clip(hypotheses, size), 0.45).by_left():
+            real = hypotheses[near][: (self.loose_copies + 2) // 3]
             loose[index * self.loose_copies :][: len(real)] = real
         wrong = self._wrong(
             number, picture, np.concatenate([hypotheses, self._misplaced(number, 4, rng)])

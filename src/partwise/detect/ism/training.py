@@ -17,7 +17,7 @@ from partwise.core.boxes import apply_offsets, as_boxes, centres, clip, log_aspe
 from partwise.core.dataset import Sample
 from partwise.core.errors import PictureError, log, require, skip_picture
 from partwise.core.workers import spread
-from partwise.detect.calibration import Trial, calibrate, choose_threshold
+from partwise.detect.calibration import Trial, calibrate
 from partwise.detect.ism.examples import View, mean_mask, record_occurrences, views_of
 from partwise.detect.ism.geometry import in_planes
 from partwise.detect.ism.hypotheses import Election, Hypotheses, Matched
@@ -81,8 +81,8 @@ class Trainer:
         self.sources: list[Ints] = []  # for each class, the picture of each occurrence
         self.matches: dict[int, tuple[Matched, float]] = {}
 
-    def run(self) -> tuple[ShapeModel, list[str], float]:
-        """The model, the names of its poses, and its threshold."""
+    def run(self) -> tuple[ShapeModel, list[str], list[float]]:
+        """The model, the names of its poses, and each class's threshold."""
         poses = self._learn_occurrences()
         least = min(own.min_side for own in self.model.classes)
         self.matches = dict(
@@ -113,12 +113,12 @@ class Trainer:
                 "Calibrating",
             )
         ]
-        best_f1s = []
+        thresholds = []
         for label, own in enumerate(zip(*trials, strict=True)):
-            rule, best_f1 = calibrate(self.model.classes[label].rule, own)
+            rule, threshold = calibrate(self.model.classes[label].rule, own)
             self._update(label, rule=rule)
-            best_f1s.append(best_f1)
-        return self.model, poses, choose_threshold(best_f1s)
+            thresholds.append(threshold)
+        return self.model, poses, thresholds
 
     def _choose_pictures(self) -> list[int]:
         """All pictures, or as many as bring each class its most objects, and some backgrounds."""

@@ -143,7 +143,7 @@ class Objectness:
         logits = np.sum(list(map(np.interp, cues.T, self.knots, self.ratios)), axis=0) + self.prior
         logits += _SIZE_PRIOR * np.log(areas(boxes) / (0.1 * areas(boxes).max(initial=1)))
         order = np.argsort(-logits, kind="stable")[: 60 * count]
-        winners, _ = assign_to_winners(boxes[order], _MAX_IOU, 1, count)
+        winners, _ = assign_to_winners(boxes[order], _MAX_IOU, 1, limit=count)
         kept = order[winners == np.arange(len(order))]
         return Detections(boxes[kept], sigmoid(logits[kept]), np.full(len(kept), "object"))
 

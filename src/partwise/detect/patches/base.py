@@ -15,7 +15,8 @@ from partwise.core.errors import log, require
 from partwise.core.model_file import ModelFile
 from partwise.core.workers import single_threaded_algebra, spread
 from partwise.detect.base import Search
-from partwise.detect.calibration import Trial, calibrate, choose_threshold, list_suspects
+from partwise.detect.calibration import Trial, calibrate, list_suspects
+from partwise.detect.mirroring import decide_mirroring
 from partwise.detect.patches.examples import plan_views, read_grey
 from partwise.detect.patches.storage import pack_views, unpack_views
 from partwise.detect.patches.training import Recipe, ViewTrainer
@@ -32,7 +33,6 @@ _MAX_CROPS = 12_000
 _PLENTY = 400  # objects, from which the held-out ones are not worth a second training
 _SUPPORT = 0.25  # what each e-fold of agreeing windows adds to a score
 _AGREEING_IOU = 0.5
-_MOST_OBJECTS = 20_000
 
 
 @dataclass(kw_only=True, eq=False)
@@ -41,11 +41,11 @@ class PatchDetector(WindowDetector):
 
     shapes: int | None = None
     side: int | None = None
-    mirror: bool = True
+    mirror: bool | None = None
     seed: int = 0
 
     @abstractmethod
-    def _recipe(self) -> Recipe: ...
+    def _recipe(self, mirror: bool) -> Recipe: ...
 
     def _restore(self, file: ModelFile, size: Size) -> Classifier | None:
         """A view's classifier, from the arrays that it gave."""
@@ -55,8 +55,9 @@ class PatchDetector(WindowDetector):
         """Learn every class. Some pictures are held out at first, to calibrate the scores."""
         require(self.shapes in (None, *range(1, 9)), f"shapes is {self.shapes}, not 1 to 8.")
         require(self.side in (None, *range(10, 49)), f"side is {self.side}, not 10 to 48.")
-        recipe, data = self._recipe(), prepare(dataset, self.seed, _MAX_CROPS)
+        data = prepare(dataset, self.seed, _MAX_CROPS)
         samples = decodable(data.samples, jobs)
+        recipe = self._recipe(decide_mirroring(self.mirror, samples))
         names = list(data.extents)
         plans = [
             plan_views(label, own, name in data.cropped, self.shapes, self.side)
@@ -112,8 +113,8 @@ class PatchDetector(WindowDetector):
             ]
 
         trials = list(zip(*spread(attempt, samples, jobs, "Calibrating"), strict=True))
-        self.rules_, best_f1s = map(list, zip(*map(calibrate, self.rules_, trials), strict=True))
-        self.threshold_ = choose_threshold(best_f1s)
+        self.rules_, thresholds = map(list, zip(*map(calibrate, self.rules_, trials), strict=True))
+        self.thresholds_ = dict(zip(self.classes_, thresholds, strict=True))
         self.suspects_ = list_suspects(samples, self.classes_, self.rules_, trials)
 
     def _windows(self, view: View, picture: Octaves, search: Search, jobs: int | None) -> Windows:
@@ -137,9 +138,7 @@ class PatchDetector(WindowDetector):
         return find
 
     def _find(self, picture: Octaves, search: Search) -> Detections:
-        merged = find_objects(
-            picture.grey(), self._finder(search), self.rules_, self.threshold_, search
-        )
+        merged = find_objects(picture.grey(), self._finder(search), self.rules_, search)
         return report(merged.as_detections(self.classes_, search), picture, search)
 
     def _to_file(self) -> ModelFile:
@@ -166,13 +165,11 @@ def _members(views: list[View], samples: Sequence[Sample], names: list[str]) -> 
 
 def _pooled(found: Windows, rule: ClassRule) -> Windows:
     """Merge one class's windows. An object is seen by many, and a false alarm by few."""
-    kept, boxes, angles = merge_windows(
-        found.boxes, found.scores, rule, _MOST_OBJECTS, found.angles
-    )
+    kept, boxes, angles = merge_windows(found.boxes, found.scores, rule, found.angles)
     winners, overlaps = assign_to_winners(
-        found.boxes, rule.max_iou, rule.max_cover, _MOST_OBJECTS, angles=found.angles
+        found.boxes, rule.max_iou, rule.max_cover, angles=found.angles
     )
-    agreeing = np.flatnonzero((winners >= 0) & (overlaps >= _AGREEING_IOU))
+    agreeing = np.flatnonzero(overlaps >= _AGREEING_IOU)
     shares = np.exp((found.scores[agreeing] - found.scores[winners[agreeing]]) / (2 * _SUPPORT))
     support = np.bincount(winners[agreeing], shares, len(winners))[kept]
     scores = found.scores[kept] + _SUPPORT * np.log(support)

@@ -80,7 +80,9 @@ class PictorialStructure(TemplateDetector):
                 f"No {label} has labelled points, which --method pictorial learns from. Give COCO "
                 "keypoints or imglab landmarks, or leave the class out with --label.",
             )
-        trainer = Trainer(data.samples, self._plan(data, space), space, self._recipe(space), jobs)
+        trainer = Trainer(
+            data.samples, self._plan(data, space), space, self._recipe(data, space), jobs
+        )
         with single_threaded_algebra():
             trained = trainer.run()
             samples = [data.samples[number] for number in trainer.pictures]
@@ -92,7 +94,7 @@ class PictorialStructure(TemplateDetector):
                     space.finer(),
                     self.graph == "tree",
                     self.realign,
-                    self.mirror,
+                    trainer.recipe.mirror,
                     self.seed,
                     jobs,
                 )
@@ -140,7 +142,7 @@ class PictorialStructure(TemplateDetector):
         # The points are sought in the boxes as they were before clipping.
         unclipped = np.column_stack([merged.boxes, merged.angles])
         found = replace(merged.as_detections(self.classes_, search), parts=unclipped)
-        found = self._limited(report(found, picture, search), search)
+        found = report(found, picture, search)
         assert found.parts is not None
         points = self._points(
             picture, found.parts[:, :4], found.labels, found.parts[:, 4], search.jobs

@@ -13,7 +13,7 @@ from partwise.core.errors import require
 from partwise.core.model_file import ModelFile
 from partwise.core.workers import single_threaded_algebra, spread
 from partwise.detect.base import Search
-from partwise.detect.calibration import calibrate, choose_threshold
+from partwise.detect.calibration import calibrate
 from partwise.detect.mirroring import decide_mirroring
 from partwise.detect.preparation import prepare
 from partwise.detect.reach import PLAUSIBLE_SCORE, warn_if_too_small
@@ -114,12 +114,9 @@ class SubwindowDetector(WindowDetector):
                 searcher, trials = trainer.run(rule)
                 searchers.append(searcher)
                 calibrated.append(calibrate(rule, trials))
-        self.rules_, best_f1s = map(list, zip(*calibrated, strict=True))
-        self.classes_, self.searchers_, self.threshold_ = (
-            names,
-            searchers,
-            choose_threshold(best_f1s),
-        )
+        self.rules_, thresholds = map(list, zip(*calibrated, strict=True))
+        self.classes_, self.searchers_ = names, searchers
+        self.thresholds_ = dict(zip(names, thresholds, strict=True))
         return self
 
     def _finder(self, search: Search) -> Finder:

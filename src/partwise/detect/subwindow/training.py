@@ -145,6 +145,7 @@ class Trainer:
         for number, batch in enumerate([*plan_rounds(len(order), rng), range(len(order))]):
             self.searcher = self._solved(None, regression)
             self._mine(order[list(batch)].tolist(), [self.searcher] * _FOLDS, folds, rule, number)
+        self.searcher = self._solved(None, regression)
         held_out = [self._solved(folds == fold, regression) for fold in range(_FOLDS)]
         order = np.sort(rng.permutation(len(self.samples))[:_MAX_PICTURES]).tolist()
         trials = self._mine(order, held_out, folds, rule, number + 1)

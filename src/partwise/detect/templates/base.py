@@ -12,6 +12,7 @@ from partwise.core.errors import log, require
 from partwise.core.model_file import ModelFile
 from partwise.detect import windows
 from partwise.detect.base import Detector, Search
+from partwise.detect.mirroring import decide_mirroring
 from partwise.detect.preparation import Prepared
 from partwise.detect.sizes import choose_cell_size
 from partwise.detect.templates.bootstrap import Bootstrap, Trained
@@ -31,7 +32,7 @@ class TemplateDetector(Detector):
     """`HOGDetector` describes the settings and the attributes."""
 
     features: str | DenseExtractor | None = None
-    mirror: bool = True
+    mirror: bool | None = None
     cell_size: int | None = None
     jitter: bool = True
     C: float = 0.01
@@ -47,6 +48,11 @@ class TemplateDetector(Detector):
     ) -> FeatureSpace:
         if isinstance(features, str):
             features = dense_extractor(features, self.cell_size or choose_cell_size(extents), bands)
+        require(
+            self.cell_size in (None, features.cell_size),
+            f"cell_size is {self.cell_size}, but the extractor's is {features.cell_size}. Give it "
+            "to the extractor alone.",
+        )
         return FeatureSpace(features)
 
     def _plan(
@@ -66,11 +72,14 @@ class TemplateDetector(Detector):
             for label, (name, own) in enumerate(data.extents.items())
         }
 
-    def _recipe(self, space: FeatureSpace, sides: bool = True, refine: bool = True) -> Recipe:
+    def _recipe(
+        self, data: Prepared, space: FeatureSpace, sides: bool = True, refine: bool = True
+    ) -> Recipe:
         require(0 < self.C < np.inf, f"C is {self.C}, but it must be positive.")
-        mirrored = self.mirror and space.can_mirror
+        mirror = decide_mirroring(self.mirror, data.samples)
+        mirrored = mirror and space.can_mirror
         return Recipe(
-            mirror=self.mirror,
+            mirror=mirror,
             sides=mirrored and sides,
             symmetric=mirrored and not sides,
             jitter=self.jitter,
@@ -81,9 +90,10 @@ class TemplateDetector(Detector):
 
     def _adopt(self, trainer: Bootstrap[Any], trained: Trained) -> None:
         log.info(trainer.summary)
-        self.rules_, self.threshold_, self.suspects_ = trained
+        self.rules_, thresholds, self.suspects_ = trained
         self.space_, self.templates_ = trainer.space, trainer.bank().templates
         self.classes_ = trainer.classes
+        self.thresholds_ = dict(zip(self.classes_, thresholds, strict=True))
 
     def _bank(self, search: Search) -> FilterBank:
         step = search.scale_step or SCALE_STEP
@@ -94,7 +104,7 @@ class TemplateDetector(Detector):
 
     def _merge(self, picture: Octaves, search: Search) -> windows.Windows:
         finder = self._finder(search)
-        return windows.find_objects(picture, finder, self.rules_, self.threshold_, search)
+        return windows.find_objects(picture, finder, self.rules_, search)
 
     def _find(self, picture: Octaves, search: Search) -> Detections:
         found = self._merge(picture, search).as_detections(self.classes_, search)

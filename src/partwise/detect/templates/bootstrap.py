@@ -13,10 +13,10 @@ from partwise.core.boxes import MIRRORED_OFFSETS
 from partwise.core.dataset import Sample
 from partwise.core.workers import cluster, spread
 from partwise.detect.calibration import (
+    SVM_CUT,
     Suspect,
     Trial,
     calibrate,
-    choose_threshold,
     find_suspects,
     list_suspects,
 )
@@ -39,14 +39,15 @@ _WINDOWS_AN_OBJECT = 8  # for regression
 _RIDGE = 2.0
 _POSITIVE_WEIGHT = 0.6
 SCALE_STEP = 2 ** (1 / 5)
-_FOLDS = 3
+_FOLDS = 8  # with fewer, a held-out filter is much worse than the whole one
+_SILENT = -1e3  # the bias of a filter that finds nothing
 _MAX_ROUNDS = 8
 _SETTLED = 0.15  # the share of a round's fresh negatives that may still be false alarms
 
 
 class Trained(NamedTuple):
     rules: list[ClassRule]
-    threshold: float
+    thresholds: list[float]
     suspects: list[Suspect]
 
 
@@ -161,26 +162,59 @@ class Bootstrap(ABC, Generic[Filter]):
         if self.recipe.refine:
             list(spread(self._fit_regression, self.components, self.jobs, "Fitting boxes"))
         # The last round scans each picture with filters that have not seen it.
-        self.held_out = [self._filters_without(fold) for fold in range(_FOLDS)]
-        banks = [self.bank(filters) for filters in self.held_out]
-        trials, _ = self._mine(self.pictures, banks, "Mining and calibrating")
-        self.rules, best_f1s = map(list, zip(*map(calibrate, self.rules, trials), strict=True))
-        suspects = self._excuse_suspects(trials)
+        folds = range(self.folds.max() + 1)
+        self.held_out = [self._filters_without(fold) for fold in folds]
+        trials, _ = self._mine(
+            self.pictures,
+            [self._trial_bank(fold) for fold in folds],
+            "Mining and calibrating",
+            True,
+        )
+        self._excuse_suspects(trials)
+        before = [component.cache.positive_score for component in self.components]
         self._retrain()
+        thresholds = []
+        for label, name in enumerate(self.classes):
+            drift = self._drift(name, before)
+            trials[label] = [replace(trial, scores=trial.scores + drift) for trial in trials[label]]
+            self.rules[label], threshold = calibrate(self.rules[label], trials[label], SVM_CUT)
+            thresholds.append(threshold)
+        samples = [self.samples[picture] for picture in self.pictures]
+        suspects = list_suspects(samples, self.classes, self.rules, trials)
         held = sum(component.cache.negative_count for component in self.components)
         rounds = self._rounds + 1
         self.summary = f"Mining stopped after {rounds} rounds ({reason}), with {held} negatives."
-        return Trained(self.rules, choose_threshold(best_f1s), suspects)
+        return Trained(self.rules, thresholds, suspects)
+
+    def _trial_bank(self, fold: int) -> FilterBank:
+        """A filter that could not be trained without the fold would flatter it, and is silent."""
+        return self.bank(
+            [
+                trial
+                if component.cache.has_positives_outside(self.folds == fold)
+                else replace(trial, bias=_SILENT)
+                for component, trial in zip(self.components, self.held_out[fold], strict=True)
+            ]
+        )
+
+    def _drift(self, name: str, earlier_scores: list[float]) -> float:
+        """How far the last round's negatives have moved a class's scores."""
+        moves = [
+            component.cache.positive_score - earlier
+            for component, earlier in zip(self.components, earlier_scores, strict=True)
+            if component.name == name
+        ]
+        return float(np.mean(moves))
 
     def _mine(
-        self, pictures: list[int], banks: list[FilterBank], title: str
+        self, pictures: list[int], banks: list[FilterBank], title: str, judging: bool = False
     ) -> tuple[list[list[Trial]], float]:
-        """Add hard negatives. Returns trials (given a bank a fold), and the rate of alarms."""
+        """Add hard negatives. Returns the trials, if judging, and the rate of false alarms."""
         # The caches stay as they are until all pictures are scanned, so threads cannot matter.
         harvested: list[list[Negative]] = [[] for _ in self.components]
         trials = []
         for finds in spread(
-            self._scout(banks, pictures), pictures, self.jobs, title, cluster.get()
+            self._scout(banks, pictures, judging), pictures, self.jobs, title, cluster.get()
         ):
             trials.append(finds.trials)
             for negatives, more in zip(harvested, finds.negatives, strict=True):
@@ -201,8 +235,7 @@ class Bootstrap(ABC, Generic[Filter]):
         alarms = max(sum(negative.score > 0 for negative in own) for own in harvested)
         return [list(own) for own in zip(*trials, strict=True)], alarms / self._budget(_FRESH)
 
-    def _scout(self, banks: list[FilterBank], pictures: list[int]) -> Scout:
-        judging = len(banks) > 1
+    def _scout(self, banks: list[FilterBank], pictures: list[int], judging: bool) -> Scout:
         regression = [
             min(self._budget(_REGRESSION, own.object_count), _WINDOWS_AN_OBJECT)
             * (len(own.regression_examples) < self._budget(_REGRESSION))
@@ -241,11 +274,9 @@ class Bootstrap(ABC, Generic[Filter]):
                 component.template, regression=regression, regression_bias=bias
             )
 
-    def _excuse_suspects(self, trials: list[list[Trial]]) -> list[Suspect]:
+    def _excuse_suspects(self, trials: list[list[Trial]]) -> None:
         for component in self.components:
             own = trials[self.classes.index(component.name)]
             for picture, trial, marked in zip(self.pictures, own, find_suspects(own), strict=True):
                 if marked.any():
                     component.cache.excuse(picture, trial.boxes[marked])
-        samples = [self.samples[picture] for picture in self.pictures]
-        return list_suspects(samples, self.classes, self.rules, trials)

@@ -8,8 +8,9 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats, Ints
-from partwise.core.boxes import MIRRORED_OFFSETS, clip, iou, offsets_to_objects
+from partwise.core.boxes import MIRRORED_OFFSETS, clip, offsets_to_objects
 from partwise.core.dataset import Sample
+from partwise.core.overlaps import overlapping
 from partwise.detect.templates.positives import Placements
 from partwise.detect.templates.recipe import Recipe
 from partwise.features.pyramid import Pyramid
@@ -19,6 +20,7 @@ from partwise.search.scan import Hits, window_boxes
 from partwise.search.stars import Star
 
 _REGRESSION_IOU = 0.5
+_MOST_REGRESSION_WINDOWS = 400  # from one picture, so that a crowd leaves room for others
 
 
 Filter = TypeVar("Filter", Template, Star)
@@ -60,6 +62,9 @@ class Harvest:
 
     def rows_of(self, number: int) -> Ints:
         return np.flatnonzero(self.hits.templates // (1 + self.recipe.sides) == number)
+
+    def component_of(self, rows: Ints) -> Ints:
+        return self.hits.templates[rows] // (1 + self.recipe.sides)
 
     def is_flipped(self, row: int) -> bool:
         return self.recipe.sides and bool(self.hits.templates[row] % 2)
@@ -123,14 +128,15 @@ class Harvest:
     def _offsets(self, number: int, name: str, quota: int) -> dict[int, Doubles]:
         goals = self.sample.objects(name)
         rows = self.rows_of(number)
-        if not len(goals):
-            return {}
-        overlaps = iou(clip(self.hits.boxes[rows], self.pyramid.size), goals)
-        nearest = np.where(overlaps.max(axis=1) >= _REGRESSION_IOU, overlaps.argmax(axis=1), -1)
-        picks = np.concatenate(
-            [np.flatnonzero(nearest == goal)[:quota] for goal in range(len(goals))]
-        )
-        starts, goals = self.hits.boxes[rows[picks]], goals[nearest[picks]]
+        boxes = clip(self.hits.boxes[rows], self.pyramid.size)
+        nearest = overlapping(boxes, goals, _REGRESSION_IOU).best_of_left().swapped()
+        picks, owners = [], []
+        for goal, near, _ in nearest.by_left():
+            picks += near[:quota].tolist()
+            owners += [goal] * len(near[:quota])
+            if len(picks) >= _MOST_REGRESSION_WINDOWS:
+                break
+        starts, goals = self.hits.boxes[rows[picks]], goals[owners]
         offsets = offsets_to_objects(starts, goals, self.pyramid.size)
         return dict(zip(rows[picks].tolist(), offsets, strict=True))
 

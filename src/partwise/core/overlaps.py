@@ -1,0 +1,67 @@
+"""The pairs of boxes that overlap, found without trying every pair of a crowded picture."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from partwise.core.arrays import Doubles, Ints
+from partwise.core.boxes import iou
+
+_BLOCK = 1 << 15  # pairs that are measured at once; any such size gives the same result
+_FEW = 8  # boxes on one side, which are not worth sorting the other for
+
+
+class Overlaps(NamedTuple):
+    """For each pair: the rows of its two boxes, and how much they overlap."""
+
+    left: Ints
+    right: Ints
+    values: Doubles
+
+    def swapped(self) -> "Overlaps":
+        return Overlaps(self.right, self.left, self.values)
+
+    def best_of_left(self) -> "Overlaps":
+        """Each left box's pair of the greatest overlap, in the order of the left boxes."""
+        order = np.lexsort((self.right, -self.values, self.left))
+        _, firsts = np.unique(self.left[order], return_index=True)
+        return Overlaps(*(column[order[firsts]] for column in self))
+
+    def by_left(self) -> Iterator[tuple[int, Ints, Doubles]]:
+        """Each left box that has pairs, with its right boxes in order, and their overlaps."""
+        order = np.lexsort((self.right, self.left))
+        rows, starts = np.unique(self.left[order], return_index=True)
+        for row, pairs in zip(rows.tolist(), np.split(order, starts)[1:], strict=True):
+            yield row, self.right[pairs], self.values[pairs]
+
+
+def overlapping(
+    left: Doubles,
+    right: Doubles,
+    least: float,
+    measure: Callable[[Doubles, Doubles], Doubles] = iou,
+) -> Overlaps:
+    """The pairs, in no order, that ``measure`` puts at ``least`` or more, which must exceed 0."""
+    parts = []
+    for rows, columns in _blocks(left, right, np.arange(len(left)), np.arange(len(right))):
+        values = measure(left[rows], right[columns])
+        i, j = np.nonzero(values >= least)
+        parts.append((rows[i], columns[j], values[i, j]))
+    return Overlaps(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _blocks(
+    left: Doubles, right: Doubles, rows: Ints, columns: Ints
+) -> Iterator[tuple[Ints, Ints]]:
+    """Halve the left boxes as a k-d tree does, and keep the right ones that each half touches."""
+    if len(rows) * len(columns) <= _BLOCK or min(len(rows), len(columns)) <= _FEW:
+        yield rows, columns
+        return
+    widest = np.ptp(left[rows], axis=0).argmax()
+    others = right[columns]
+    for half in np.array_split(rows[np.argsort(left[rows, widest])], 2):
+        top_left = np.fmin.reduce(left[half, :2])
+        bottom_right = np.fmax.reduce(left[half, 2:])
+        touched = ((others[:, :2] < bottom_right) & (others[:, 2:] > top_left)).all(axis=1)
+        yield from _blocks(left, right, half, columns[touched])
