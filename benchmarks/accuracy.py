@@ -31,7 +31,7 @@ def detect(model, test: pw.Dataset, **options) -> list[pw.Detections]:
 
 def report(title: str, model, test: pw.Dataset):
     found = detect(model, test)
-    mean = score_detections(test, found, model.threshold_).mean
+    mean = score_detections(test, found, model.thresholds_).mean
     yield f"{title}: AP50 / AP", with_intervals(test, found, "ap50", "ap")
     yield f"{title}: F1 at the default / best threshold", f"{mean.f1:.3f} / {mean.best_f1:.3f}"
 

@@ -23,7 +23,7 @@ def test_mistakes_are_the_missed_objects_and_the_wrong_boxes(two_flags):
     found = pw.Detections(
         [first, first + 1, second, [0, 0, 9, 9]], [0.9, 0.8, 0.3, 0.2], ["flag"] * 4
     )
-    misses, alarms = find_mistakes([two_flags], [found], ["flag"], 0.5)
+    misses, alarms = find_mistakes([two_flags], [found], {"flag": 0.5})
     assert [(own.box.tolist(), own.score) for own in misses] == [(second.tolist(), 0.3)]
     assert [(own.box.tolist(), own.score) for own in alarms] == [((first + 1).tolist(), 0.8)]
 

@@ -84,11 +84,12 @@ def evaluate(
 
 
 def report_figures(evaluation: "Evaluation", how: str) -> None:
-    from partwise.evaluate.detection import figure_table
+    from partwise.evaluate.detection import figure_table, spell_thresholds
 
     print(f"{how} {counted(evaluation.pictures, 'picture')}.")
     print_table(*figure_table(evaluation))
     print("AP is COCO's, over IoU 0.5 to 0.95. EER: equal error rate. miss: log-average miss rate.")
-    print(f"Precision, recall and F1 are at the model's threshold, {evaluation.threshold:.2f}.")
+    thresholds = spell_thresholds(evaluation.thresholds)
+    print(f"Precision, recall and F1 are at the model's threshold, {thresholds}.")
     if any(figures.objects == 0 for figures in evaluation.classes.values()):
         print("A class without objects had false alarms, which count against precision and F1.")

@@ -147,14 +147,14 @@ def _choose_detector(method: str | None, has_parts: bool) -> str:
 def _train_detector(
     model: Any, dataset: "Dataset", output: Path, validate: bool, jobs: int | None
 ) -> None:
-    from partwise.evaluate.detection import cross_validate
+    from partwise.evaluate.detection import cross_validate, spell_thresholds
 
     start = time.perf_counter()
     with progress_bars():
         model.fit(dataset, jobs=jobs).save(output)
     say(
         f"Trained in {time.perf_counter() - start:.1f} s and wrote {output}. Its threshold is "
-        f"{model.threshold_:.2f}."
+        f"{spell_thresholds(model.thresholds_)}."
     )
     if model.suspects_:
         say(f"Possibly unlabelled: {counted(len(model.suspects_), 'place')}. The likeliest:")

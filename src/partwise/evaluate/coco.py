@@ -7,8 +7,8 @@ import numpy as np
 
 from partwise.core.arrays import Bools, Doubles, Ints
 from partwise.core.boxes import share_inside
+from partwise.core.overlaps import Overlaps, overlapping
 from partwise.evaluate.matching import IGNORED, RIGHT, WRONG
-from partwise.evaluate.overlaps import Overlaps, overlapping
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
@@ -31,8 +31,8 @@ def box_overlaps(found: Doubles, truth: Doubles, ignore: Bools) -> Overlaps:
     on_objects = overlapping(found, truth[objects], IOU_THRESHOLDS[0])
     in_crowds = overlapping(found, truth[crowds], IOU_THRESHOLDS[0], share_inside)
     return Overlaps(
-        np.concatenate([on_objects.found, in_crowds.found]),
-        np.concatenate([objects[on_objects.truth], crowds[in_crowds.truth]]),
+        np.concatenate([on_objects.left, in_crowds.left]),
+        np.concatenate([objects[on_objects.right], crowds[in_crowds.right]]),
         np.concatenate([on_objects.values, in_crowds.values]),
     )
 

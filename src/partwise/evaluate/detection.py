@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Protocol, Self
 
@@ -34,7 +34,7 @@ _MASK_COLUMNS = {"mask AP50": "mask_ap50", "mask AP": "mask_ap", "mask IoU": "ma
 
 class Evaluable(Protocol):
     classes_: list[str]
-    threshold_: float
+    thresholds_: dict[str, float]
 
     def fit(self, dataset: Iterable[Sample], *, jobs: int | None = None) -> Self: ...
 
@@ -81,14 +81,19 @@ _ONLY_FALSE_ALARMS = replace(Figures(0, *[math.nan] * 11), precision=0.0, f1=0.0
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Figures and curves for each class. Precision, recall and F1 are at ``threshold``."""
+    """Figures and curves for each class. Precision, recall and F1 are at ``thresholds``."""
 
     pictures: int
-    threshold: float
+    thresholds: dict[str, float]
     classes: dict[str, Figures]
     curves: dict[str, Curve]
     samples: Sequence[Sample] = field(default=(), repr=False)
     found: Sequence[Detections] = field(default=(), repr=False)
+
+    @property
+    def threshold(self) -> float:
+        """The lowest of the classes' thresholds."""
+        return min(self.thresholds.values())
 
     @property
     def mean(self) -> Figures:
@@ -107,6 +112,7 @@ class Evaluation:
         classes = {
             label: {
                 **self.classes[label].as_dict(),
+                "threshold": self.thresholds[label],
                 "best_threshold": curve.best_f1()[1] if curve.objects else None,
                 "curve": {name: getattr(curve, name).round(5).tolist() for name in columns},
             }
@@ -118,6 +124,12 @@ class Evaluation:
             **self.mean.as_dict(),
             "classes": classes,
         }
+
+
+def spell_thresholds(thresholds: Mapping[str, float]) -> str:
+    if len(set(thresholds.values())) == 1:
+        return f"{min(thresholds.values()):.4g}"
+    return ", ".join(f"{threshold:.4g} for {label}" for label, threshold in thresholds.items())
 
 
 def figure_table(evaluation: Evaluation) -> tuple[list[str], list[list[str]]]:
@@ -156,7 +168,7 @@ def best_first(found: Detections, label: str) -> Detections:
 def score_detections(
     samples: Sequence[Sample],
     found: Sequence[Detections],
-    threshold: float = 0.5,
+    threshold: float | Mapping[str, float] = 0.5,
     labels: Sequence[str] | None = None,
 ) -> Evaluation:
     """Score detections from any source.
@@ -166,7 +178,7 @@ def score_detections(
     samples, found
         The labelled pictures, and one `Detections` for each.
     threshold
-        The score at which precision, recall and F1 are taken.
+        The score at which precision, recall and F1 are taken, or one for each class.
     labels
         The classes to score. Default: all that are labelled or found. One without objects gets
         figures only if it has false alarms at the threshold.
@@ -178,17 +190,20 @@ def score_detections(
     absent = {label for detections in found for label in detections.counts()} - set(present)
     scored = [label for label in [*present, *sorted(absent)] if labels is None or label in labels]
     require(set(scored) - absent, "The pictures hold no labelled object to score against.")
+    thresholds = threshold if isinstance(threshold, Mapping) else dict.fromkeys(scored, threshold)
     classes, curves = {}, {}
     for label in scored:
+        cut = thresholds.get(label, 1.0)  # a class that the model lacks has no detections
         curve = curve_of(samples, found, label)
         if curve.objects:
-            classes[label] = _figures(samples, found, label, curve, threshold)
-        elif (curve.thresholds >= threshold).any():
+            classes[label] = _figures(samples, found, label, curve, cut)
+        elif (curve.thresholds >= cut).any():
             classes[label] = _ONLY_FALSE_ALARMS
         else:
             continue
         curves[label] = curve
-    return Evaluation(len(samples), threshold, classes, curves, samples, found)
+    used = {label: thresholds.get(label, 1.0) for label in classes}
+    return Evaluation(len(samples), used, classes, curves, samples, found)
 
 
 def _figures(
@@ -275,7 +290,7 @@ def evaluate_detector(
     scored, found = _detect(model, samples, jobs, options)
     wanted = [labels] if isinstance(labels, str) else labels
     classes = [label for label in model.classes_ if not wanted or label in wanted]
-    return score_detections(scored, found, model.threshold_, classes)
+    return score_detections(scored, found, model.thresholds_, classes)
 
 
 def cross_validate(
@@ -292,14 +307,17 @@ def cross_validate(
         f"Cross-validation in {folds} folds needs at least 2 folds and as many pictures with "
         f"objects, but there are {labelled}.",
     )
-    scored, found, thresholds = [], [], []
+    scored, found = [], []
+    thresholds: dict[str, list[float]] = {}
     for rest, held_out in folds_of(samples, folds):
         fitted = copy.copy(model).fit(rest, jobs=jobs)
         pictures, detections = _detect(fitted, held_out, jobs, {})
         scored += pictures
         found += detections
-        thresholds.append(fitted.threshold_)
-    return score_detections(scored, found, float(np.mean(thresholds)))
+        for label, threshold in fitted.thresholds_.items():
+            thresholds.setdefault(label, []).append(threshold)
+    means = {label: float(np.mean(values)) for label, values in thresholds.items()}
+    return score_detections(scored, found, means)
 
 
 def folds_of(samples: Sequence[Sample], folds: int) -> list[tuple[list[Sample], list[Sample]]]:

@@ -9,8 +9,8 @@ from partwise.core.arrays import Bools
 from partwise.core.boxes import intersections
 from partwise.core.dataset import Sample
 from partwise.core.detections import Detections
+from partwise.core.overlaps import Overlaps, overlapping
 from partwise.evaluate.coco import Ranking
-from partwise.evaluate.overlaps import Overlaps, overlapping
 
 
 class _Patch(NamedTuple):
@@ -68,20 +68,20 @@ def mask_ranking(sample: Sample, ranked: Detections, label: str) -> Ranking:
     frames = np.array([outline.frame for outline in ranked.figures], float).reshape(-1, 4)
     boxes = np.array([patch.box for patch in objects], float).reshape(-1, 4)
     pairs = overlapping(frames, boxes, 1, intersections)
-    values = np.zeros(len(pairs.found))
+    values = np.zeros(len(pairs.left))
     # In order of the detections, so that only one of their masks is held at a time.
     current = None
-    for pair in np.argsort(pairs.found).tolist():
-        if pairs.found[pair] != current:
-            current = pairs.found[pair]
+    for pair in np.argsort(pairs.left).tolist():
+        if pairs.left[pair] != current:
+            current = pairs.left[pair]
             patch = _Patch.of_outline(ranked.figures[current])
-        target = objects[pairs.truth[pair]]
+        target = objects[pairs.right[pair]]
         if shared := patch.shared_with(target):
-            rest_of_target = 0 if ignore[pairs.truth[pair]] else target.area - shared
+            rest_of_target = 0 if ignore[pairs.right[pair]] else target.area - shared
             values[pair] = shared / (patch.area + rest_of_target)
     touch = values > 0
     return Ranking(
-        ranked.scores, ignore, Overlaps(pairs.found[touch], pairs.truth[touch], values[touch])
+        ranked.scores, ignore, Overlaps(pairs.left[touch], pairs.right[touch], values[touch])
     )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from partwise.core.arrays import Bools, Doubles, Ints
 from partwise.core.boxes import share_inside
-from partwise.evaluate.overlaps import overlapping
+from partwise.core.overlaps import overlapping
 
 RIGHT, WRONG, IGNORED = 1, 0, -1
 
@@ -16,7 +16,7 @@ def match(found: Doubles, truth: Doubles, ignore: Bools, min_iou: float = 0.5) -
     it is `IGNORED` if at least ``min_iou`` of it lies in an ignored box.
     """
     verdicts = np.full(len(found), WRONG)
-    verdicts[overlapping(found, truth[ignore], min_iou, share_inside).found] = IGNORED
+    verdicts[overlapping(found, truth[ignore], min_iou, share_inside).left] = IGNORED
     hits, _ = first_claims(found, truth[~ignore], min_iou)
     verdicts[hits] = RIGHT
     return verdicts
@@ -24,8 +24,6 @@ def match(found: Doubles, truth: Doubles, ignore: Bools, min_iou: float = 0.5) -
 
 def first_claims(found: Doubles, objects: Doubles, min_iou: float = 0.5) -> tuple[Ints, Ints]:
     """The rows of the right boxes, and those of their objects."""
-    pairs = overlapping(found, objects, min_iou)
-    order = np.lexsort((pairs.truth, -pairs.values, pairs.found))
-    claimants, best = np.unique(pairs.found[order], return_index=True)
-    claimed, first = np.unique(pairs.truth[order[best]], return_index=True)
-    return claimants[first], claimed
+    claims = overlapping(found, objects, min_iou).best_of_left()
+    claimed, first = np.unique(claims.right, return_index=True)
+    return claims.left[first], claimed

@@ -1,6 +1,6 @@
 """The objects that a detector missed, and its false alarms."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +22,12 @@ class Mistake(NamedTuple):
 
 
 def find_mistakes(
-    samples: Sequence[Sample], found: Sequence[Detections], labels: Sequence[str], threshold: float
+    samples: Sequence[Sample], found: Sequence[Detections], thresholds: Mapping[str, float]
 ) -> tuple[list[Mistake], list[Mistake]]:
-    """The misses and the false alarms at a threshold, the worst first."""
+    """The misses and the false alarms at each class's threshold, the worst first."""
     misses, alarms = [], []
     for sample, detections in zip(samples, found, strict=True):
-        for label in labels:
+        for label, threshold in thresholds.items():
             ranked = best_first(detections, label)
             objects = sample.objects(label)
             hits, claimed = first_claims(ranked.boxes, objects)

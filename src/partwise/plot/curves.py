@@ -12,18 +12,20 @@ from partwise.plot.panels import Sheet
 _MOST_NAMED = 12
 
 
-def draw_curves(curves: Mapping[str, Curve], kind: str, threshold: float | None = None) -> Figure:
+def draw_curves(
+    curves: Mapping[str, Curve], kind: str, thresholds: Mapping[str, float] | None = None
+) -> Figure:
     """``kind`` is "precision", against recall, or "misses", against false alarms a picture."""
     figure = Sheet(4.8, 3.7)
     axes, lines = figure.add_subplot(ylim=(0, 1.02)), []
-    for curve in curves.values():
+    for label, curve in curves.items():
         x, y = (
             (curve.recall, curve.precision)
             if kind == "precision"
             else (curve.false_per_picture.clip(1e-3), curve.miss_rate)
         )
         lines += axes.plot(x, y)
-        if threshold is not None and (last := np.count_nonzero(curve.thresholds >= threshold)):
+        if thresholds and (last := np.count_nonzero(curve.thresholds >= thresholds[label])):
             axes.plot(x[last - 1], y[last - 1], "o", color=lines[-1].get_color())
     if kind == "precision":
         axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1.02))

@@ -79,7 +79,7 @@ def draw_recognition(detector: ImplicitShapeModel, image: ImageLike) -> Figure:
     found, grey = detector.detect(image, threshold=0), as_rgb(image).convert("L")
     for axes in (grid[0], grid[4]):
         axes.imshow(grey, "gray", vmin=0, vmax=255)
-    grid[5].imshow(annotate(image, found[found.scores >= detector.threshold_], detector.classes_))
+    grid[5].imshow(annotate(image, detector.detect(image), detector.classes_))
     if len(found) and found.voters is not None and found.figures is not None:
         label, box = detector.classes_.index(found.labels[0]), found.boxes[0]
         x, y, _, shares = found.voters[0].T

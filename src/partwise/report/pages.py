@@ -16,7 +16,7 @@ from partwise.core.errors import PictureError
 from partwise.core.files import PathLike, replacing
 from partwise.evaluate.classification import Classification
 from partwise.evaluate.curves import Curve
-from partwise.evaluate.detection import Evaluation, figure_table
+from partwise.evaluate.detection import Evaluation, figure_table, spell_thresholds
 from partwise.evaluate.mistakes import Mistake, find_mistakes
 from partwise.imaging.decode import as_pixels
 from partwise.imaging.filters import as_colour
@@ -117,9 +117,7 @@ def _threshold_rows(label: str, curve: Curve) -> list[list[str]]:
 
 
 def _detection(result: Evaluation) -> list[_Section]:
-    misses, alarms = find_mistakes(
-        result.samples, result.found, list(result.classes), result.threshold
-    )
+    misses, alarms = find_mistakes(result.samples, result.found, result.thresholds)
 
     def pictures(mistakes: list[Mistake], colour: str) -> list[tuple[str, str, str]]:
         return [
@@ -143,16 +141,16 @@ def _detection(result: Evaluation) -> list[_Section]:
             f"{result.pictures} pictures. AP is COCO's, over IoU 0.5 to 0.95; EER is the equal "
             "error rate, and miss the "
             "log-average miss rate. Precision, recall and F1 are at the model's threshold of "
-            f"{result.threshold:.2f}, "
+            f"{spell_thresholds(result.thresholds)}, "
             "which is the dot on each curve.",
             figure_table(result),
             [
                 _figure(
-                    draw_curves(result.curves, "precision", result.threshold),
+                    draw_curves(result.curves, "precision", result.thresholds),
                     "Precision against recall",
                 ),
                 _figure(
-                    draw_curves(result.curves, "misses", result.threshold),
+                    draw_curves(result.curves, "misses", result.thresholds),
                     "Misses against false alarms",
                 ),
             ],
