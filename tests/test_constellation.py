@@ -119,7 +119,7 @@ def test_learning_from_folders_without_boxes(tmp_path, monkeypatch, capsys, rng)
     assert [(row["label"], float(row["score"]) > 0.5) for row in rows] == [
         ("present", True)
     ] * 2 + [("absent", False)] * 2
-    assert main(["evaluate", "flag.pw", "flags", "--negatives", "none"]) == 0
+    assert main(["evaluate", "flag.pw", "flags", "--negatives", "none", "--include-training"]) == 0
     assert "equal error rate 0.000" in capsys.readouterr().out
     assert main(["explain", "flag.pw", "-o", "parts.png"]) == 0
     larger = scene(7, [[130, 90, 197, 169]], size=(240, 200), mirrored=True)

@@ -132,7 +132,7 @@ def test_masks_on_the_command_line(ism, tmp_path, monkeypatch, capsys):
         )
         == 0
     )
-    assert main(["evaluate", "ism.pw", "labels.json", "--json"]) == 0
+    assert main(["evaluate", "ism.pw", "labels.json", "--json", "--include-training"]) == 0
     figures = json.loads(capsys.readouterr().out)
     truth = COCO("labels.json")
     judge = COCOeval(truth, truth.loadRes("found.json"), "segm")

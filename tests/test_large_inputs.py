@@ -171,11 +171,12 @@ def test_detections_read_back_as_labels(run, model, format):
         np.testing.assert_array_equal(np.array(Image.open(read.path)), sample.image)
 
 
-@pytest.mark.parametrize("earlier", ["", "an earlier result\n"])
+@pytest.mark.parametrize("earlier", [False, True])
 def test_an_interrupted_batch_is_resumed(run, monkeypatch, earlier):
     assert run("detect flag.pw photos -o whole.jsonl --counts whole.csv")[0] == 0
     if earlier:
-        Path("found.jsonl").write_text(earlier)
+        assert run("detect flag.pw photos -o found.jsonl --max-detections 1")[0] == 0
+        earlier = Path("found.jsonl").read_text()
     detect, seen = base.Detector.detect, []
 
     def interrupted(self, image, **options):
