@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from partwise.evaluate.overlaps import overlapping
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -20,7 +21,6 @@ from partwise.core.figure import Figure, as_rle
 from partwise.evaluate.curves import Curve
 from partwise.evaluate.detection import deal_folds, folds_of
 from partwise.evaluate.matching import IGNORED, RIGHT, WRONG, match
-from partwise.evaluate.overlaps import overlapping
 
 
 def test_matching_counts_each_object_once_and_excuses_ignored_ones():

@@ -8,13 +8,8 @@ if TYPE_CHECKING:
     from partwise.core.dataset import Dataset
 
 
-def gather_pictures(
-    sources: Sequence[Path],
-    images: Path | None,
-    outputs: Sequence[Path] = (),
-    split: str | None = None,
-) -> "Dataset":
-    """The pictures that IMAGES names, each once, without what an earlier run drew among them."""
+def gather_pictures(sources: Sequence[Path], images: Path | None, split: str | None) -> "Dataset":
+    """The pictures that IMAGES names, each once."""
     from partwise.core.dataset import Dataset, Sample
     from partwise.core.errors import require
     from partwise.io.datasets import ANNOTATION_SUFFIXES, read_dataset
@@ -30,14 +25,5 @@ def gather_pictures(
     )
     paths = []
     for source in sources:
-        if source.is_dir():
-            places = (output.resolve() for output in outputs)
-            inner = [place for place in places if source.resolve() in place.parents]
-            paths += [
-                path
-                for path in list_pictures(source)
-                if not (inner and any(map(path.resolve().is_relative_to, inner)))
-            ]
-        else:
-            paths.append(source)
+        paths += list_pictures(source) if source.is_dir() else [source]
     return Dataset(Sample(path) for path in dict.fromkeys(paths))
