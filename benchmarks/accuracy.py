@@ -10,14 +10,14 @@ import numpy as np
 import uiuc
 from common import COCO_SETS, interval, photographs, run, with_intervals
 from covered import HIDDEN, cover, recall_at
-from matplotlib.figure import Figure as Plot
+from matplotlib.figure import SoftMask as Plot
 from PIL import Image
 from shapes import is_found, posed_shape
 
 import partwise as pw
 from partwise.core.arrays import objects
 from partwise.core.boxes import iou, sides, sizes
-from partwise.core.figure import Figure
+from partwise.core.soft_mask import SoftMask
 from partwise.evaluate.detection import score_detections
 
 
@@ -247,7 +247,7 @@ def pictorial(data: Path):
 def _filled_with_mean_mask(model: pw.ImplicitShapeModel, found: pw.Detections) -> pw.Detections:
     mask = model.model_.classes[0].mean_mask
     figures = (
-        Figure(mask, tuple(box), own.size)
+        SoftMask(mask, tuple(box), own.size)
         for box, own in zip(found.boxes, found.figures, strict=True)
     )
     return replace(found, figures=objects(figures))

@@ -11,10 +11,10 @@ from PIL import Image
 
 import partwise as pw
 from partwise.core.boxes import clip
-from partwise.detect.crops import stage_crops
-from partwise.detect.subwindow import detector as subwindow_detector
 from partwise.evaluate.detection import folds_of, score_detections
 from partwise.evaluate.matching import RIGHT, match
+from partwise.methods.subwindow import detector as subwindow_detector
+from partwise.training.crops import stage_crops
 
 FLOOR_SLACKS = (0.0, 0.15, 0.3, 0.45, 0.6)
 TOLERATED_LOSS = 0.002  # of mean AP50 and of mean AP, against the exact search

@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 
 import partwise as pw
 from partwise.core.boxes import iou
-from partwise.detect.subwindow.words import STEP, features_of, plan_tiles
 from partwise.evaluate.classification import equal_error_rate
 from partwise.imaging.decode import read_header
 from partwise.imaging.octaves import Octaves
+from partwise.methods.subwindow.words import STEP, features_of, plan_tiles
 
 BACKGROUNDS = "caltech_4/background"
 

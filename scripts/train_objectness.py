@@ -13,7 +13,7 @@ from PIL import Image, ImageFilter
 
 import partwise as pw
 
-WEIGHTS = Path(__file__).parent.parent / "src/partwise/detect/objectness/weights.json"
+WEIGHTS = Path(__file__).parent.parent / "src/partwise/methods/objectness/weights.json"
 
 
 def pasted_scenes(data: Path, count: int = 240) -> list[pw.Sample]:

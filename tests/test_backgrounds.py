@@ -6,7 +6,7 @@ from scenes import background, quick, scene
 
 import partwise as pw
 from partwise.core.methods import DETECTORS
-from partwise.detect.crops import check_background
+from partwise.training.crops import check_background
 
 CROPS = [
     pw.Sample(scene(seed, [[2, 2, 30, 30]], size=(32, 32)).image, [[0, 0, 32, 32]], "flag")

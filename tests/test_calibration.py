@@ -11,10 +11,10 @@ from scenes import scene, scenes
 import partwise as pw
 from partwise.core.boxes import around, iou
 from partwise.core.overlaps import overlapping
-from partwise.detect.calibration import Trial, choose_cut, find_suspects
-from partwise.detect.mirroring import decide_mirroring
 from partwise.evaluate.curves import Curve
-from partwise.search.mining import ExampleCache, Negative
+from partwise.training.calibration import Trial, choose_cut, find_suspects
+from partwise.training.mining import ExampleCache, Negative
+from partwise.training.mirroring import decide_mirroring
 
 
 def rings(side, seed, contrast=120, noise=5):

@@ -13,13 +13,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.stats import rankdata
 
 import partwise as pw
-from partwise.detect import schneiderman_kanade as wavelets
 from partwise.features import haar
 from partwise.features.lighting import correct_lighting
 from partwise.learn.boosting import BINS, best_stump, boost_once
 from partwise.learn.network import Network
-from partwise.search.cascade import Cascade
-from partwise.search.grouping import group_windows
+from partwise.methods.cascade.grouping import group_windows
+from partwise.methods.schneiderman_kanade import detector as wavelets
+from partwise.scanners.patches.cascade import Cascade
 
 cv2 = pytest.importorskip("cv2")
 pytestmark = pytest.mark.kernels

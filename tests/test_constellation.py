@@ -15,9 +15,9 @@ from scipy.stats import multivariate_normal
 import partwise as pw
 from partwise.cli.main import main
 from partwise.core.boxes import around, centres, intersections
-from partwise.detect.constellation.em import Bounds, em_step
-from partwise.detect.constellation.model import Constellation, Regions
-from partwise.search.hypotheses import MAX_SHARED, Shape, relative_places
+from partwise.methods.constellation.assignment import MAX_SHARED, Shape, relative_places
+from partwise.methods.constellation.em import Bounds, em_step
+from partwise.methods.constellation.model import Constellation, Regions
 
 
 def random_shape(rng, parts):

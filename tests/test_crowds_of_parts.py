@@ -7,7 +7,7 @@ from scenes import outline, scene
 
 import partwise as pw
 from partwise.core.boxes import iou
-from partwise.search.layout import RELATIONS, _relation, choose_greedily
+from partwise.stages.layout.relations import RELATIONS, _relation, choose_greedily
 
 
 def lattice(columns, rows, pitch, extent):

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from scenes import background
 
 import partwise as pw
+from partwise.detect.scan import scan
 from partwise.features import pyramid as pyramid_module
 from partwise.features.dense import FeatureSpace
 from partwise.imaging.octaves import Octaves
+from partwise.methods.dpm.star_bank import StarBank
+from partwise.methods.dpm.stars import Star, vector_length
 from partwise.search.filter_bank import Template
-from partwise.search.scan import scan
-from partwise.search.springs import best_placement
-from partwise.search.star_bank import StarBank
-from partwise.search.stars import Star, vector_length
+from partwise.stages.landmarks.springs import best_placement
 
 pytestmark = pytest.mark.kernels
 

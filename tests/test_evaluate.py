@@ -17,7 +17,7 @@ from partwise.cli.main import main
 from partwise.core.arrays import objects
 from partwise.core.boxes import as_xywh, iou
 from partwise.core.digests import picture_digests
-from partwise.core.figure import Figure, as_rle
+from partwise.core.soft_mask import SoftMask, as_rle
 from partwise.evaluate.curves import Curve
 from partwise.evaluate.detection import deal_folds, folds_of
 from partwise.evaluate.matching import IGNORED, RIGHT, WRONG, match
@@ -139,7 +139,7 @@ def test_figures_of_boxes_and_masks_are_those_of_pycocotools(rng):
     def blobs(boxes):
         shape = np.ones((5, 5), np.float32)
         shape[0, 0] = 0
-        return objects(Figure(shape, tuple(box), (60, 60)) for box in boxes)
+        return objects(SoftMask(shape, tuple(box), (60, 60)) for box in boxes)
 
     samples, found, total = [], [], 0
     for _ in range(6):

@@ -9,7 +9,7 @@ from scenes import background, finds_exactly, same, scene, scenes
 
 import partwise as pw
 from partwise.core.boxes import centres, iou, rotation, sizes
-from partwise.search import scenes as scene_store
+from partwise.scanners.templates import scenes as scene_store
 
 
 def test_finds_unseen_objects_with_tight_boxes(model):

@@ -13,7 +13,7 @@ from scenes import finds_exactly, same, scene, scenes, write_coco
 
 import partwise as pw
 from partwise.cli.main import main
-from partwise.detect.augment import mirrored_name
+from partwise.training.augment import mirrored_name
 
 
 @pytest.fixture(scope="module")

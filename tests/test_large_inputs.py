@@ -17,9 +17,9 @@ from scenes import finds_exactly, same, scene, scenes, write_coco
 import partwise as pw
 from partwise.cli.main import main
 from partwise.detect import base
-from partwise.detect.ism import tiles
 from partwise.imaging import octaves
 from partwise.io.frames import writing_video
+from partwise.methods.ism import tiles
 
 MOVING = [scene(5, [[20 + 25 * step, 40, 66 + 25 * step, 98]]) for step in range(4)]
 

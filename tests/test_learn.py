@@ -5,7 +5,7 @@ from sklearn.svm import LinearSVC
 
 from partwise.learn.regression import fit_ridge, fit_sigmoid
 from partwise.learn.svm import fit_svm
-from partwise.search.mining import ExampleCache, Negative, plan_rounds
+from partwise.training.mining import ExampleCache, Negative, plan_rounds
 
 pytestmark = pytest.mark.kernels
 

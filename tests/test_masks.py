@@ -8,7 +8,7 @@ from scipy import ndimage
 
 import partwise as pw
 from partwise.core.arrays import objects
-from partwise.core.figure import Figure
+from partwise.core.soft_mask import SoftMask
 
 BOXES = [[5, 10, 25, 40], [40, 20, 70, 50]]
 
@@ -104,7 +104,7 @@ def test_mask_figures_of_a_worked_example():
     masks = truth.copy()
     masks[1, :38] = False  # IoU 0.4
     found = pw.Detections(
-        BOXES, [0.9, 0.8], ["object"] * 2, figures=objects(map(Figure.from_mask, masks))
+        BOXES, [0.9, 0.8], ["object"] * 2, figures=objects(map(SoftMask.from_mask, masks))
     )
     assert np.array_equal(found.masks, masks)
     mean = pw.score_detections([pw.Sample("unread.png", BOXES, outlines=truth)], [found]).mean

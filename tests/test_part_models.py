@@ -11,7 +11,7 @@ from scenes import finds_exactly, scene, scenes, write_coco
 import partwise as pw
 from partwise.cli.main import main
 from partwise.core.boxes import rotation, share_inside
-from partwise.detect.pictorial.shape import learn_springs, mirror_order
+from partwise.stages.landmarks.shape import learn_springs, mirror_order
 
 
 def mask_iou(left, right):

@@ -11,11 +11,11 @@ from scipy import ndimage
 
 import partwise as pw
 from partwise.core import boxes as geometry
+from partwise.detect.scan import scan
 from partwise.features import pyramid as pyramid_module
 from partwise.features.dense import FeatureSpace
 from partwise.imaging.octaves import Octaves
 from partwise.search.filter_bank import FilterBank, Template
-from partwise.search.scan import scan
 from partwise.search.suppression import assign_to_winners
 
 pytestmark = pytest.mark.kernels

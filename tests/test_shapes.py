@@ -10,7 +10,7 @@ from skimage.feature import match_template
 import partwise as pw
 from partwise.cli.main import main
 from partwise.core.boxes import rotation
-from partwise.detect.shapes.correlation import Correlator
+from partwise.methods.shapes.correlation import Correlator
 
 pytestmark = pytest.mark.kernels
 FLAG = np.reshape(outline([-45, -55, 35, 45], "flag"), (-1, 2))  # off the template's centre

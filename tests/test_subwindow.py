@@ -13,11 +13,11 @@ from scenes import finds_exactly, same, scene, scenes
 import partwise as pw
 from partwise.cli.main import main
 from partwise.core.boxes import iou
-from partwise.detect.objectness import cues
-from partwise.detect.subwindow.words import plan_tiles
 from partwise.imaging.octaves import Octaves
-from partwise.search.layout import RELATIONS, choose_greedily
-from partwise.search.subwindow import Limits, cell_edges
+from partwise.methods.objectness import cues
+from partwise.methods.subwindow.branch_and_bound import Limits, cell_edges
+from partwise.methods.subwindow.words import plan_tiles
+from partwise.stages.layout.relations import RELATIONS, choose_greedily
 
 
 @pytest.mark.kernels

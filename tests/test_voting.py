@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from partwise.methods.ism.description_length import savings_matrix, select_greedily
 from partwise.search import voting
-from partwise.search.back_projection import back_project
-from partwise.search.description_length import savings_matrix, select_greedily
-from partwise.search.snapping import Snapper
+from partwise.stages.outline.back_projection import back_project
+from partwise.stages.outline.snapping import Snapper
 
 pytestmark = pytest.mark.kernels
 seeds = st.integers(0, 1000)

@@ -11,27 +11,6 @@ if TYPE_CHECKING:
     from partwise.core.detections import Detections as Detections
     from partwise.core.errors import PartwiseError as PartwiseError
     from partwise.core.errors import PartwiseWarning as PartwiseWarning
-    from partwise.detect.cascade.detector import CascadeDetector as CascadeDetector
-    from partwise.detect.components.detector import ComponentDetector as ComponentDetector
-    from partwise.detect.constellation.detector import ConstellationModel as ConstellationModel
-    from partwise.detect.dpm.detector import DeformablePartModel as DeformablePartModel
-    from partwise.detect.hog.detector import HOGDetector as HOGDetector
-    from partwise.detect.ism.detector import ImplicitShapeModel as ImplicitShapeModel
-    from partwise.detect.layout import LearnedLayout as LearnedLayout
-    from partwise.detect.objectness.model import Objectness as Objectness
-    from partwise.detect.objectness.model import propose as propose
-    from partwise.detect.pictorial.detector import PictorialStructure as PictorialStructure
-    from partwise.detect.rowley import RowleyDetector as RowleyDetector
-    from partwise.detect.schneiderman_kanade import (
-        SchneidermanKanadeDetector as SchneidermanKanadeDetector,
-    )
-    from partwise.detect.shapes.correlation import match_template as match_template
-    from partwise.detect.shapes.generalized import find_circles as find_circles
-    from partwise.detect.shapes.generalized import match_shape as match_shape
-    from partwise.detect.shapes.lines import find_lines as find_lines
-    from partwise.detect.shapes.lines import hough_lines as hough_lines
-    from partwise.detect.subwindow.detector import SubwindowDetector as SubwindowDetector
-    from partwise.detect.sung_poggio import SungPoggioDetector as SungPoggioDetector
     from partwise.encode.codebook import Codebook as Codebook
     from partwise.encode.encoder import GIST as GIST
     from partwise.encode.fisher import VLAD as VLAD
@@ -74,27 +53,48 @@ if TYPE_CHECKING:
     from partwise.learn.similarity import histogram_kernel as histogram_kernel
     from partwise.learn.similarity import pyramid_match_kernel as pyramid_match_kernel
     from partwise.learn.topics import TopicModel as TopicModel
+    from partwise.methods.cascade.detector import CascadeDetector as CascadeDetector
+    from partwise.methods.components.detector import ComponentDetector as ComponentDetector
+    from partwise.methods.constellation.detector import ConstellationModel as ConstellationModel
+    from partwise.methods.dpm.detector import DeformablePartModel as DeformablePartModel
+    from partwise.methods.hog.detector import HOGDetector as HOGDetector
+    from partwise.methods.ism.detector import ImplicitShapeModel as ImplicitShapeModel
+    from partwise.methods.objectness.model import Objectness as Objectness
+    from partwise.methods.objectness.model import propose as propose
+    from partwise.methods.pictorial.detector import PictorialStructure as PictorialStructure
+    from partwise.methods.rowley.detector import RowleyDetector as RowleyDetector
+    from partwise.methods.schneiderman_kanade.detector import (
+        SchneidermanKanadeDetector as SchneidermanKanadeDetector,
+    )
+    from partwise.methods.shapes.correlation import match_template as match_template
+    from partwise.methods.shapes.generalized import find_circles as find_circles
+    from partwise.methods.shapes.generalized import match_shape as match_shape
+    from partwise.methods.shapes.lines import find_lines as find_lines
+    from partwise.methods.shapes.lines import hough_lines as hough_lines
+    from partwise.methods.subwindow.branch_and_bound import best_boxes as best_boxes
+    from partwise.methods.subwindow.detector import SubwindowDetector as SubwindowDetector
+    from partwise.methods.sung_poggio.detector import SungPoggioDetector as SungPoggioDetector
     from partwise.plot.annotate import annotate as annotate
     from partwise.plot.explain import explain as explain
     from partwise.report.check import check_dataset as check_dataset
     from partwise.report.compare import compare as compare
     from partwise.report.pages import write_report as write_report
     from partwise.search.deformation import distance_transform as distance_transform
-    from partwise.search.subwindow import best_boxes as best_boxes
     from partwise.search.suppression import suppress as suppress
+    from partwise.stages.layout.wrapper import LearnedLayout as LearnedLayout
 
 # Names load on first use, so that a command pays only for what it needs.
 _HOMES = {
-    "CascadeDetector": "detect.cascade.detector",
+    "CascadeDetector": "methods.cascade.detector",
     "Channels": "imaging.headers",
     "Codebook": "encode.codebook",
     "ColourHOG": "features.colour_hog",
-    "ComponentDetector": "detect.components.detector",
-    "ConstellationModel": "detect.constellation.detector",
+    "ComponentDetector": "methods.components.detector",
+    "ConstellationModel": "methods.constellation.detector",
     "ContrastHOG": "features.contrast_hog",
     "DalalTriggsHOG": "features.dalal_triggs",
     "Dataset": "core.dataset",
-    "DeformablePartModel": "detect.dpm.detector",
+    "DeformablePartModel": "methods.dpm.detector",
     "DenseSIFT": "features.dense_sift",
     "DenseSampling": "features.interest_points",
     "Detections": "core.detections",
@@ -105,36 +105,36 @@ _HOMES = {
     "GIST": "encode.encoder",
     "GridPatches": "features.local",
     "HOG31": "features.hog31",
-    "HOGDetector": "detect.hog.detector",
+    "HOGDetector": "methods.hog.detector",
     "Harris": "features.interest_points",
     "HarrisLaplace": "features.interest_points",
     "HessianLaplace": "features.interest_points",
     "ImageClassifier": "classify.classifier",
     "ImageIndex": "classify.index",
-    "ImplicitShapeModel": "detect.ism.detector",
+    "ImplicitShapeModel": "methods.ism.detector",
     "KadirBrady": "features.salient_regions",
-    "LearnedLayout": "detect.layout",
+    "LearnedLayout": "stages.layout.wrapper",
     "LocalFeatures": "features.local",
     "NaiveBayes": "learn.classifiers",
     "NormalisedPatch": "features.descriptors",
-    "Objectness": "detect.objectness.model",
+    "Objectness": "methods.objectness.model",
     "PartwiseError": "core.errors",
     "PartwiseWarning": "core.errors",
-    "PictorialStructure": "detect.pictorial.detector",
+    "PictorialStructure": "methods.pictorial.detector",
     "RandomSampling": "features.interest_points",
-    "RowleyDetector": "detect.rowley",
+    "RowleyDetector": "methods.rowley.detector",
     "SIFT": "features.descriptors",
     "SVM": "learn.classifiers",
     "Sample": "core.dataset",
-    "SchneidermanKanadeDetector": "detect.schneiderman_kanade",
-    "SubwindowDetector": "detect.subwindow.detector",
-    "SungPoggioDetector": "detect.sung_poggio",
+    "SchneidermanKanadeDetector": "methods.schneiderman_kanade.detector",
+    "SubwindowDetector": "methods.subwindow.detector",
+    "SungPoggioDetector": "methods.sung_poggio.detector",
     "TopicModel": "learn.topics",
     "VLAD": "encode.fisher",
     "WordHistogram": "encode.histograms",
     "annotate": "plot.annotate",
     "as_image": "imaging.decode",
-    "best_boxes": "search.subwindow",
+    "best_boxes": "methods.subwindow.branch_and_bound",
     "check_dataset": "report.check",
     "compare": "report.compare",
     "cross_validate": "evaluate.detection",
@@ -144,15 +144,15 @@ _HOMES = {
     "evaluate_presence": "evaluate.classification",
     "explain": "plot.explain",
     "export": "io.opencv_xml",
-    "find_circles": "detect.shapes.generalized",
-    "find_lines": "detect.shapes.lines",
+    "find_circles": "methods.shapes.generalized",
+    "find_lines": "methods.shapes.lines",
     "histogram_kernel": "learn.similarity",
-    "hough_lines": "detect.shapes.lines",
+    "hough_lines": "methods.shapes.lines",
     "load": "io.models",
     "masks_from_motion": "imaging.motion",
-    "match_shape": "detect.shapes.generalized",
-    "match_template": "detect.shapes.correlation",
-    "propose": "detect.objectness.model",
+    "match_shape": "methods.shapes.generalized",
+    "match_template": "methods.shapes.correlation",
+    "propose": "methods.objectness.model",
     "pyramid_match_kernel": "learn.similarity",
     "read_dataset": "io.datasets",
     "read_frames": "io.frames",

@@ -15,7 +15,7 @@ from partwise.core.dataset import ImageLike
 from partwise.core.errors import PictureError, require, skip_picture
 from partwise.core.files import PathLike
 from partwise.core.model_file import ModelFile
-from partwise.core.workers import spread
+from partwise.core.workers import parallel_map
 from partwise.encode.encoder import Encoder, working_image
 from partwise.encode.fisher import FisherVector
 from partwise.features.dense_sift import DenseSIFT
@@ -129,9 +129,9 @@ class ImageIndex:
                 skip_picture(error)
                 return hit
 
-        return sorted(spread(check, hits, jobs, "Verifying"), key=lambda hit: -(hit.inliers or 0))[
-            :count
-        ]
+        return sorted(
+            parallel_map(check, hits, jobs, "Verifying"), key=lambda hit: -(hit.inliers or 0)
+        )[:count]
 
     def save(self, path: PathLike) -> None:
         entry, arrays = pack(self.encoder)

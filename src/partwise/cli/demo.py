@@ -61,8 +61,8 @@ def demo(
     jobs: options.Jobs = None,
 ) -> None:
     """Train a face detector on sample photographs, and try it on others."""
-    from partwise.detect.hog.detector import HOGDetector
     from partwise.io.models import load
+    from partwise.methods.hog.detector import HOGDetector
     from partwise.plot.annotate import annotate, save_picture
 
     claim_model(output / "face.pw")

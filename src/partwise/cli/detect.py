@@ -123,8 +123,7 @@ def propose(
 ) -> None:
     """List windows that are likely to hold an object of any class."""
     from partwise.cli.batch import Batch, Destinations, choose_format
-    from partwise.core.workers import spread
-    from partwise.detect.objectness.model import Objectness
+    from partwise.methods.objectness.model import Objectness
 
     model = Objectness.shipped()
     destinations = Destinations(output, choose_format(format, output), draw)
@@ -137,7 +136,7 @@ def propose(
             return error
 
     def search(every: Iterator[Any]) -> Iterator[Any]:
-        for result in spread(attempt, every, jobs, "Proposing"):
+        for result in parallel_map(attempt, every, jobs, "Proposing"):
             if isinstance(result, PictureError):
                 skip_picture(result)
             yield None if isinstance(result, PictureError) else result

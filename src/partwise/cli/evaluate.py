@@ -36,10 +36,10 @@ def evaluate(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Score a model on labelled pictures."""
-    from partwise.detect.crops import is_crop
     from partwise.evaluate.classification import evaluate_classifier, evaluate_presence
     from partwise.evaluate.detection import Evaluation, evaluate_detector
     from partwise.io.models import load_for
+    from partwise.training.crops import is_crop
 
     loaded = load_for(model, "detect", "classify")
     options.apply_exact(loaded, exact)

@@ -42,9 +42,9 @@ def match(
     jobs: options.Jobs = None,
 ) -> None:
     """Find a template in a picture, at any angle and scale, with no training."""
-    from partwise.detect.shapes.correlation import match_template
-    from partwise.detect.shapes.generalized import match_shape
     from partwise.imaging.decode import read_header
+    from partwise.methods.shapes.correlation import match_template
+    from partwise.methods.shapes.generalized import match_shape
     from partwise.plot.annotate import annotate, save_picture
 
     require(

@@ -170,7 +170,7 @@ def for_default_method(
     dataset: "Dataset", labels: list[str] | None, negatives: Path | None
 ) -> "Dataset":
     """Class folders stay a classifier's data when --label leaves some of them out."""
-    from partwise.detect.crops import are_class_folders
+    from partwise.training.crops import are_class_folders
 
     chosen = dataset.labelled()
     return chosen if labels and not negatives and are_class_folders(chosen) else dataset

@@ -15,7 +15,7 @@ from partwise.core.dataset import Dataset
 from partwise.core.detections import Detections
 from partwise.core.errors import warn
 from partwise.core.files import replacing
-from partwise.core.workers import spread
+from partwise.core.workers import parallel_map
 from partwise.imaging.decode import read_header
 from partwise.io.frames import Frame, is_video, writing_video
 from partwise.io.progress import Journal
@@ -152,7 +152,7 @@ class Illustrator:
         if not (self.drawn or self.masked or self.heated):
             yield from results
             return
-        done = spread(self._illustrate, results, jobs)
+        done = parallel_map(self._illustrate, results, jobs)
         for source, group in itertools.groupby(done, lambda result: result[0].source):
             with ExitStack() as stack:
                 filming = source in self.drawn and is_video(source)

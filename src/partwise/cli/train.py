@@ -80,8 +80,8 @@ def train(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Learn a detector or a classifier from labelled pictures."""
-    from partwise.detect.crops import are_class_folders
     from partwise.io.folders import read_motion
+    from partwise.training.crops import are_class_folders
 
     known = [*DETECTORS, *CLASSIFIERS]
     require(method in (None, *known), f"There is no method {method!r}; choose {', '.join(known)}.")

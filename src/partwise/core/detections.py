@@ -13,7 +13,7 @@ from partwise.core.arrays import Bools, Doubles, Floats, objects
 from partwise.core.boxes import Size, as_boxes
 from partwise.core.dataset import ImageLike, Sample
 from partwise.core.errors import require
-from partwise.core.figure import Figure
+from partwise.core.soft_mask import SoftMask
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Detections:
     angles, corners : (n,) and (n, 4, 2) floats, or None
         After a search over angles: degrees counter-clockwise as seen, and the corners of the
         turned box, clockwise from the object's own top left. ``boxes`` then encloses the corners.
-    figures : (n,) `Figure` objects, or None
+    figures : (n,) `SoftMask` objects, or None
         Outlines in little memory. `masks` and `confidence` spell them out for the whole picture.
     voters : (n,) arrays, or None
         The features that voted for each object, as rows of (x, y, size, share of the vote).
@@ -61,14 +61,14 @@ class Detections:
     @cached_property
     def masks(self) -> Bools | None:
         """Each object's pixels, in shape (n, height, width)."""
-        return self._spelled_out(Figure.mask, bool)
+        return self._spelled_out(SoftMask.mask, bool)
 
     @cached_property
     def confidence(self) -> Floats | None:
         """``p(figure) / (p(figure) + p(ground))`` for each object, in shape (n, height, width)."""
-        return self._spelled_out(Figure.confidence, np.float32)
+        return self._spelled_out(SoftMask.confidence, np.float32)
 
-    def _spelled_out(self, spell: Callable[[Figure], Any], dtype: type) -> Any:
+    def _spelled_out(self, spell: Callable[[SoftMask], Any], dtype: type) -> Any:
         if self.figures is None:
             return None
         return (
@@ -96,7 +96,7 @@ class Detections:
             columns[name] = columns[name] + shift[: columns[name].shape[-1]]
         if self.figures is not None:
             moved = (
-                Figure(own.probability, tuple(own.frame + shift), size) for own in self.figures
+                SoftMask(own.probability, tuple(own.frame + shift), size) for own in self.figures
             )
             columns["figures"] = objects(moved)
         if self.voters is not None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from partwise.core.dataset import ImageLike, Sample
-from partwise.core.workers import spread
+from partwise.core.workers import parallel_map
 
 _DIGITS = 16  # 64 bits: a million pictures meet a million others without a collision
 _EVERYDAY_FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
@@ -32,7 +32,7 @@ def picture_digests(samples: Iterable[Sample | ImageLike], jobs: int | None = No
         Threads. Default: the cores available to the process.
     """
     images = [getattr(sample, "image", sample) for sample in samples]
-    return [digest[:_DIGITS] for digest in spread(_digest, images, jobs)]
+    return [digest[:_DIGITS] for digest in parallel_map(_digest, images, jobs)]
 
 
 def _digest(image: Any) -> str:

@@ -5,22 +5,22 @@ from typing import Any
 
 # A method is imported only when it is used: scikit-learn alone would double a short run.
 DETECTORS = {
-    "hog": "detect.hog.detector:HOGDetector",
-    "dpm": "detect.dpm.detector:DeformablePartModel",
-    "components": "detect.components.detector:ComponentDetector",
-    "pictorial": "detect.pictorial.detector:PictorialStructure",
-    "ism": "detect.ism.detector:ImplicitShapeModel",
-    "cascade": "detect.cascade.detector:CascadeDetector",
-    "sung-poggio": "detect.sung_poggio:SungPoggioDetector",
-    "rowley": "detect.rowley:RowleyDetector",
-    "schneiderman-kanade": "detect.schneiderman_kanade:SchneidermanKanadeDetector",
-    "subwindow": "detect.subwindow.detector:SubwindowDetector",
-    "constellation": "detect.constellation.detector:ConstellationModel",
+    "hog": "methods.hog.detector:HOGDetector",
+    "dpm": "methods.dpm.detector:DeformablePartModel",
+    "components": "methods.components.detector:ComponentDetector",
+    "pictorial": "methods.pictorial.detector:PictorialStructure",
+    "ism": "methods.ism.detector:ImplicitShapeModel",
+    "cascade": "methods.cascade.detector:CascadeDetector",
+    "sung-poggio": "methods.sung_poggio.detector:SungPoggioDetector",
+    "rowley": "methods.rowley.detector:RowleyDetector",
+    "schneiderman-kanade": "methods.schneiderman_kanade.detector:SchneidermanKanadeDetector",
+    "subwindow": "methods.subwindow.detector:SubwindowDetector",
+    "constellation": "methods.constellation.detector:ConstellationModel",
 }
 DEFAULT_DETECTOR = "dpm"
 CLASSIFIERS = ("fisher", "vlad", "spm", "bow", "gist", "naive-bayes", "plsa", "lda")  # best first
 METHODS = DETECTORS | {
-    "layout": "detect.layout:LearnedLayout",
+    "layout": "stages.layout.wrapper:LearnedLayout",
     "classifier": "classify.classifier:ImageClassifier",
     "index": "classify.index:ImageIndex",
 }

@@ -43,7 +43,7 @@ def on_cluster(client: Any) -> Iterator[None]:
         cluster.reset(token)
 
 
-def spread(
+def parallel_map(
     work: Callable[[Item], Result],
     items: Iterable[Item],
     jobs: int | None,

@@ -19,12 +19,12 @@ from partwise.core.digests import picture_digests
 from partwise.core.errors import PictureError, require, skip_picture
 from partwise.core.files import PathLike
 from partwise.core.model_file import ModelFile
-from partwise.core.workers import cluster, count_jobs, on_cluster, spread
-from partwise.detect.calibration import Suspect
+from partwise.core.workers import cluster, count_jobs, on_cluster, parallel_map
 from partwise.detect.scoring import ClassRule
 from partwise.imaging.decode import open_planes
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.samples import pictures_in, reachable, readable
+from partwise.training.calibration import Suspect
 
 _ANGLE_STEP = 10
 
@@ -278,7 +278,7 @@ class Detector(ABC):
 
         every = (reachable(own, client) for own in chain(first, remaining))
         total = len(images) if isinstance(images, Sized) else 0
-        for result in spread(attempt, every, jobs, "Detecting", client, total):
+        for result in parallel_map(attempt, every, jobs, "Detecting", client, total):
             if isinstance(result, PictureError):
                 skip_picture(result)
             yield result if isinstance(result, Detections) else None

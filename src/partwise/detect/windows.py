@@ -12,12 +12,12 @@ import numpy as np
 from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.boxes import around, bounds, centres, clip, sizes, turned_corners
 from partwise.core.detections import Detections
-from partwise.core.workers import spread
+from partwise.core.workers import parallel_map
 from partwise.detect.base import Detector, Search
+from partwise.detect.scan import scan
 from partwise.detect.scoring import ClassRule, merge_windows
 from partwise.imaging.octaves import Octaves
 from partwise.search.filter_bank import FilterBank
-from partwise.search.scan import scan
 
 _SIZE_TOLERANCE = 1.15  # a box this far outside the sizes asked for is brought inside
 _HEAT_SIDE = 512
@@ -111,7 +111,7 @@ def find_objects(
     def scan_at(angle: float) -> Windows:
         return finder(picture, angle, floors, search.jobs if len(turns) == 1 else 1)
 
-    windows, merged = Windows.join(list(spread(scan_at, turns, search.jobs))), []
+    windows, merged = Windows.join(list(parallel_map(scan_at, turns, search.jobs))), []
     for label, rule in enumerate(rules):
         own = windows[windows.labels == label] if len(rules) > 1 else windows
         scores = rule.probability(own.scores)
@@ -173,7 +173,9 @@ def heat_map(
             stride,
             1,
         ]
-        maps = spread(partial(bank.score_maps, pyramid), range(len(pyramid.tiles)), search.jobs)
+        maps = parallel_map(
+            partial(bank.score_maps, pyramid), range(len(pyramid.tiles)), search.jobs
+        )
         for tile, by_template in zip(pyramid.tiles, maps, strict=True):
             for template, scores in zip(bank.templates, by_template, strict=True):
                 # A frame of zeros keeps the tile's edge from repeating over the picture.

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from partwise.core.arrays import Bools, Floats
 from partwise.core.dataset import ImageLike
 from partwise.core.errors import PictureError, require, skip_picture
-from partwise.core.workers import cluster, on_cluster, spread
+from partwise.core.workers import cluster, on_cluster, parallel_map
 from partwise.features.gist import gist
 from partwise.features.local import Features
 from partwise.imaging.decode import open_planes
@@ -59,7 +59,7 @@ class Encoder(TransformerMixin, BaseEstimator):
             return work(numbered[0], image)
 
         numbered = [(number, reachable(own, cluster.get())) for number, own in enumerate(pictures)]
-        return spread(attempt, numbered, self.jobs, title, cluster.get())
+        return parallel_map(attempt, numbered, self.jobs, title, cluster.get())
 
     def transform(self, X: Any, *, client: Any = None) -> Floats:
         """With a Dask ``client``, its workers read and encode the pictures."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from partwise.core.dataset import Dataset, ImageLike, Sample
 from partwise.core.errors import PictureError, require, skip_picture
-from partwise.core.workers import cluster, spread
+from partwise.core.workers import cluster, parallel_map
 from partwise.imaging.decode import open_planes, read_header
 
 
@@ -67,7 +67,7 @@ def decodable(samples: Sequence[Sample], jobs: int | None) -> list[Sample]:
             return error
         return None
 
-    errors = list(spread(attempt, samples, jobs, "Reading pictures"))
+    errors = list(parallel_map(attempt, samples, jobs, "Reading pictures"))
     for error in filter(None, errors):
         skip_picture(error)
     return [sample for sample, error in zip(samples, errors, strict=True) if not error]

@@ -8,9 +8,9 @@ import numpy as np
 
 from partwise.core.errors import PartwiseError, require
 from partwise.core.files import PathLike, replacing
-from partwise.detect.cascade.detector import CascadeDetector
 from partwise.io.text import parse_xml
-from partwise.search.cascade import Cascade
+from partwise.methods.cascade.detector import CascadeDetector
+from partwise.scanners.patches.cascade import Cascade
 
 _SLACK = np.float32(1e-5)  # that OpenCV takes off each stage's threshold
 _Feature = tuple[list[list[float]], bool]  # rows of (x, y, width, height, weight), and tilted

@@ -9,7 +9,7 @@ from partwise.core.arrays import Doubles
 from partwise.core.boxes import as_xywh
 from partwise.core.dataset import Sample
 from partwise.core.detections import Detections
-from partwise.core.figure import as_rle
+from partwise.core.soft_mask import as_rle
 
 
 def result_rows(

@@ -17,8 +17,8 @@ from PIL import Image
 from partwise.core.boxes import Size, areas, as_xywh, centres, sizes
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import require, warn
-from partwise.core.figure import as_rle
 from partwise.core.files import PathLike, replacing
+from partwise.core.soft_mask import as_rle
 from partwise.imaging.decode import as_image, read_header
 from partwise.imaging.filters import as_colour
 from partwise.io.tables import as_cell

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from partwise.core.arrays import Bools, Doubles, Floats, Ints
 from partwise.core.errors import require
 from partwise.core.lanes import LANES
-from partwise.core.workers import single_threaded_algebra, spread
+from partwise.core.workers import parallel_map, single_threaded_algebra
 from partwise.learn.similarity import explicit_map, histogram_kernel
 from partwise.learn.svm import fit_svm
 
@@ -132,7 +132,7 @@ class SVM(Learner):
     def _linear_gram(self, rows: Floats) -> Floats:
         parts = np.array_split(rows, 8, axis=1)
         return sum(
-            spread(lambda part: part @ part.T, parts, self.jobs),
+            parallel_map(lambda part: part @ part.T, parts, self.jobs),
             start=np.zeros((len(rows),) * 2, np.float32),
         )
 
@@ -160,7 +160,7 @@ class _OneAgainstRest:
             return alphas * signs - np.mean(alphas * signs), bias
 
         duals, biases = zip(
-            *spread(solve_one, range(len(self.counts)), self.jobs, "Training"), strict=True
+            *parallel_map(solve_one, range(len(self.counts)), self.jobs, "Training"), strict=True
         )
         return np.array(duals, np.float32).T, np.array(biases)
 

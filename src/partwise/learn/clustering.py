@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from partwise.core.arrays import Floats, Ints
-from partwise.core.workers import spread
+from partwise.core.workers import parallel_map
 from partwise.learn.nearest import Neighbours
 
 _BATCH = 1200
@@ -55,7 +55,7 @@ def agglomerate(rows: Floats, limit: float, jobs: int | None = None) -> Ints:
             _nearest_others, Neighbours(means[active], variances[active]), means, active
         )
         batches = np.array_split(stale, len(stale) // _BATCH + 1)
-        for batch, (found, apart) in zip(batches, spread(search, batches, jobs), strict=True):
+        for batch, (found, apart) in zip(batches, parallel_map(search, batches, jobs), strict=True):
             partners[batch], distances[batch] = found, apart + variances[batch]
         open_ = active[distances[active] <= limit]
         if not len(open_):

@@ -9,7 +9,7 @@ from partwise.core.arrays import Doubles, Floats, Ints, aligned_empty, aligned_z
 from partwise.core.errors import require
 from partwise.core.kernel import kernel, step
 from partwise.core.lanes import WIDE, Lanes, load_wide, minimum, peek, splat_wide, store
-from partwise.core.workers import spread
+from partwise.core.workers import parallel_map
 
 _BLOCK = 4 * WIDE
 _MAP_STEPS = {"chi2": 0.5, "intersection": 0.8}
@@ -76,7 +76,7 @@ def histogram_kernel(
     return np.hstack(
         [
             np.empty((len(rows), 0), np.float32),
-            *spread(compare, range(0, len(others), _BLOCK), jobs),
+            *parallel_map(compare, range(0, len(others), _BLOCK), jobs),
         ]
     )
 

@@ -13,8 +13,8 @@ from partwise.core.boxes import Size, corners, turned_corners
 from partwise.core.dataset import ImageLike
 from partwise.core.detections import Detections
 from partwise.core.errors import PictureError, skip_picture
-from partwise.core.figure import Figure
 from partwise.core.files import replacing
+from partwise.core.soft_mask import SoftMask
 from partwise.imaging.decode import as_image
 from partwise.imaging.filters import as_colour
 
@@ -77,7 +77,7 @@ def _draw_parts(pen: ImageDraw.ImageDraw, parts: Doubles, angle: float, unit: in
             pen.polygon(ring.ravel().tolist(), outline=_PART_COLOUR)
 
 
-def _tint(picture: Image.Image, figure: Figure, colour: str, line: int) -> None:
+def _tint(picture: Image.Image, figure: SoftMask, colour: str, line: int) -> None:
     (rows, columns), probability = figure.window()
     if probability.size:
         inside = probability > 0.5

@@ -7,14 +7,14 @@ from matplotlib.patches import Ellipse, Rectangle
 
 from partwise.core.arrays import Doubles
 from partwise.core.boxes import sizes
-from partwise.detect.components.assembly import ABSENT
-from partwise.detect.components.detector import ComponentDetector
-from partwise.detect.dpm.detector import DeformablePartModel
-from partwise.detect.dpm.outlines import Masks
-from partwise.detect.pictorial.detector import PictorialStructure
+from partwise.methods.components.assembly import ABSENT
+from partwise.methods.components.detector import ComponentDetector
+from partwise.methods.dpm.detector import DeformablePartModel
+from partwise.methods.dpm.stars import Star
+from partwise.methods.pictorial.detector import PictorialStructure
 from partwise.plot.glyphs import draw_glyphs, draw_strokes, edge_weights
 from partwise.plot.panels import panels
-from partwise.search.stars import Star
+from partwise.stages.outline.mean_masks import Masks
 
 _PART_COLOUR = "#56B4E9"
 _NOTICEABLE_COST = 0.03

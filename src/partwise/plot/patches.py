@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
 
 from partwise.core.arrays import Doubles
-from partwise.detect.patches.base import PatchDetector
-from partwise.detect.patches.view import View
-from partwise.detect.schneiderman_kanade import BANDS, SIDE, attributes
 from partwise.features.haar import corners_of
+from partwise.methods.schneiderman_kanade.detector import BANDS, SIDE, attributes
 from partwise.plot.panels import panels
-from partwise.search.cascade import Cascade
+from partwise.scanners.patches.base import PatchDetector
+from partwise.scanners.patches.cascade import Cascade
+from partwise.scanners.patches.view import View
 
 _FIRST_FEATURES, _COLUMNS = 10, 6
 _ADDED_FEATURES = 200  # later ones only correct these, and look like noise

@@ -7,10 +7,10 @@ from matplotlib.figure import Figure
 
 from partwise.core.boxes import sides
 from partwise.core.dataset import ImageLike
-from partwise.detect.ism.detector import ImplicitShapeModel
-from partwise.detect.ism.geometry import in_planes
 from partwise.imaging.filters import blur
 from partwise.imaging.octaves import Octaves
+from partwise.methods.ism.detector import ImplicitShapeModel
+from partwise.methods.ism.geometry import in_planes
 from partwise.plot.annotate import annotate, as_rgb
 from partwise.plot.panels import panels
 

@@ -7,14 +7,14 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse, Rectangle
 
 from partwise.core.arrays import Floats
-from partwise.detect.constellation.detector import ConstellationModel
-from partwise.detect.layout import LearnedLayout
-from partwise.detect.subwindow.detector import SubwindowDetector
 from partwise.features.descriptors import NormalisedPatch
 from partwise.features.hog31 import HOG31
+from partwise.methods.constellation.detector import ConstellationModel
+from partwise.methods.subwindow.detector import SubwindowDetector
 from partwise.plot.glyphs import draw_strokes, edge_weights
 from partwise.plot.panels import Sheet, panels
-from partwise.search.layout import RELATIONS
+from partwise.stages.layout.relations import RELATIONS
+from partwise.stages.layout.wrapper import LearnedLayout
 
 _WORDS_SHOWN = 5
 

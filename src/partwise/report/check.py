@@ -14,13 +14,13 @@ from partwise.core.dataset import Dataset
 from partwise.core.errors import PartwiseError, PartwiseWarning, SkippedPictureWarning
 from partwise.core.files import PathLike
 from partwise.core.overlaps import overlapping
-from partwise.detect.crops import check_background, is_crop
-from partwise.detect.preparation import without_specks
-from partwise.detect.sizes import area_in_cells, choose_aspects, least_side
 from partwise.imaging.decode import read_header
 from partwise.imaging.samples import decodable, readable
 from partwise.io.datasets import read_dataset
 from partwise.io.text import faults
+from partwise.training.crops import check_background, is_crop
+from partwise.training.preparation import without_specks
+from partwise.training.sizes import area_in_cells, choose_aspects, least_side
 
 _SAME_IOU = 0.95
 # Seconds on two cores, and megabytes: a start, then for each window shape and each million cells.

@@ -1,0 +1,84 @@
+"""The sliding window: peaks of every template's score over a pyramid."""
+
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from partwise.core.arrays import Doubles, Ints
+from partwise.core.boxes import apply_offsets
+from partwise.core.workers import parallel_map
+from partwise.features.pyramid import Pyramid
+from partwise.search.filter_bank import FilterBank
+
+_MAX_OFFSET = 0.7  # regression may move a box by this share of its size, or double it
+
+
+@dataclass(frozen=True)
+class Hits:
+    """Windows of one pyramid, as parallel arrays.
+
+    ``places`` has rows of (tile, template, row, column). ``boxes`` are the templates' own, and
+    ``refined`` are those after box regression; both in the pyramid's pixels, and not clipped.
+    ``parts`` has a box for each part, if the bank has any.
+    """
+
+    places: Ints
+    scores: Doubles
+    boxes: Doubles
+    refined: Doubles
+    parts: Doubles
+
+    @property
+    def templates(self) -> Ints:
+        return self.places[:, 1]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+
+def scan(pyramid: Pyramid, bank: FilterBank, floors: Doubles | float, jobs: int | None = 1) -> Hits:
+    """Find the local maxima of each template's score above its floor, best first."""
+    lowest = np.full(len(bank.templates), floors, np.float64)
+    tiles = list(
+        parallel_map(partial(bank.examine, pyramid, lowest), range(len(pyramid.tiles)), jobs)
+    )
+    nothing = np.empty(0, np.int64), np.empty(0), np.empty((0, 4 + 4 * bank.part_count))
+    peaks, scores, details = (
+        np.concatenate(column) for column in zip(nothing, *tiles, strict=True)
+    )
+    indices = np.repeat(np.arange(len(tiles)), [len(found) for found, _, _ in tiles])
+    rows, columns = (
+        np.array([(tile.rows, tile.columns) for tile in pyramid.tiles], np.int64)
+        .reshape(-1, 2)[indices]
+        .T
+    )
+    places = np.column_stack(
+        [indices, peaks // (rows * columns), peaks // columns % rows, peaks % columns]
+    )
+    boxes = window_boxes(pyramid, bank, places)
+    offsets = details[:, :4] + bank.offset_biases[places[:, 1]]
+    refined = apply_offsets(boxes, np.clip(offsets, -_MAX_OFFSET, _MAX_OFFSET))
+    parts = details[:, 4:].reshape(len(places), bank.part_count, 4)
+    if bank.part_count:
+        parts = window_boxes(pyramid, bank, places, parts)
+    return Hits(places, scores, boxes, refined, parts)[np.argsort(-scores, kind="stable")]
+
+
+def window_boxes(
+    pyramid: Pyramid, bank: FilterBank, places: Ints, cells: Doubles | None = None
+) -> Doubles:
+    """The object's box for each row of (tile, template, row, column).
+
+    Or boxes of shape (n, k, 4), given in ``cells`` from each window's top left corner.
+    """
+    if cells is None:
+        return window_boxes(pyramid, bank, places, bank.boxes[places[:, 1], None])[:, 0]
+    origins = np.array([(tile.left, tile.top, tile.scale) for tile in pyramid.tiles]).reshape(-1, 3)
+    origins = origins[places[:, 0], None]
+    corners = origins[..., :2] + places[:, None, :1:-1] + pyramid.space.trim / 2
+    return (cells + np.tile(corners, 2)) * (pyramid.space.cell / origins[..., 2:])

@@ -1,0 +1,1 @@
+"""One package for each method, with all that only it uses."""

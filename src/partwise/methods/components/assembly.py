@@ -1,0 +1,87 @@
+"""Putting components together: each one's best window within its range of a hypothesis."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from partwise.core.arrays import Doubles, Ints
+from partwise.core.boxes import centres, sizes
+from partwise.core.kernel import kernel
+from partwise.detect.scan import Hits
+
+ABSENT = -1.0  # the score of a component that is not found, and the lowest that counts
+_PROPOSING = -0.7
+_KNEES = np.array([ABSENT, -0.6])
+_SHARPNESS = 2.5  # with which the better components decide the box
+
+
+@kernel
+def _choose(
+    table: Doubles, kinds: Ints, ranges: Doubles, proposers: Ints, spans: Ints, members: Ints
+) -> None:
+    """``table`` has rows of (x, y, width, height, score), sorted by x."""
+    for row in range(len(proposers)):
+        own = proposers[row]
+        x, y, width, height = table[own, 0], table[own, 1], table[own, 2], table[own, 3]
+        for other in range(spans[row, 0], spans[row, 1]):
+            kind = kinds[other]
+            if (
+                abs(table[other, 1] - y) <= ranges[kind, 1] * height
+                and abs(table[other, 0] - x) <= ranges[kind, 0] * width
+                and max(table[other, 3] / height, height / table[other, 3]) <= 1 + ranges[kind, 2]
+                and (members[row, kind] < 0 or table[other, 4] > table[members[row, kind], 4])
+            ):
+                members[row, kind] = other
+
+
+def assemble(hits: Hits, kinds: Ints, ranges: Doubles) -> Ints:
+    """For each hypothesis, the hit that stands for each component, or -1.
+
+    Every good window proposes an object. A component may belong to it if the object that it
+    predicts differs by no more than ``ranges[component]``: shares of the width, of the height, and
+    of the scale.
+    """
+    order = np.argsort(centres(hits.refined)[:, 0], kind="stable")
+    table = np.column_stack([centres(hits.refined), sizes(hits.refined), hits.scores])[order]
+    proposers = np.flatnonzero(table[:, 4] > _PROPOSING)
+    reach = ranges[:, 0].max() * table[proposers, 2, None] * [-1, 1] + [0, 1e-9]
+    spans = np.searchsorted(table[:, 0], table[proposers, :1] + reach)
+    members = np.full((len(proposers), len(ranges)), -1)
+    _choose(table, kinds[order], ranges, proposers, spans, members)
+    return np.unique(np.append(order, -1)[members], axis=0)
+
+
+def _bent(scores: Doubles) -> Doubles:
+    return np.maximum(scores[..., None] - _KNEES, 0)
+
+
+def evidence(hits: Hits, members: Ints) -> Doubles:
+    """What the combination classifier sees: a broken line in each component's score."""
+    scores = np.append(hits.scores, ABSENT)[members]
+    return _bent(scores).reshape(len(members), len(_KNEES) * members.shape[1])
+
+
+def agreed_boxes(hits: Hits, members: Ints) -> Doubles:
+    weights = np.exp(_SHARPNESS * hits.scores[members].clip(max=10)) * (members >= 0)
+    return np.einsum(
+        "nk,nkc->nc", weights / weights.sum(axis=1, keepdims=True), hits.refined[members]
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Combiner:
+    """One class's ranges, and the weights of its `evidence` with the bias last."""
+
+    ranges: Doubles
+    weights: Doubles
+
+    def score(self, hits: Hits, members: Ints) -> Doubles:
+        return np.einsum("nd,d->n", evidence(hits, members), self.weights[:-1]) + self.weights[-1]
+
+    def contributions(self, scores: Doubles) -> Doubles:
+        """What each component would add at each of these scores."""
+        return _bent(scores) @ self.weights[:-1].reshape(len(self.ranges), -1).T
+
+
+def weight_count(components: int) -> int:
+    return len(_KNEES) * components + 1

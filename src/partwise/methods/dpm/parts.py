@@ -1,0 +1,53 @@
+"""Giving a trained root its first parts."""
+
+import math
+
+import numpy as np
+
+from partwise.core.arrays import Floats
+from partwise.core.boxes import sizes
+from partwise.imaging.filters import box_sums, integral_image
+from partwise.imaging.octaves import Octaves
+from partwise.methods.dpm.stars import MOVE_SCALE, Star, vector_length
+from partwise.search.filter_bank import Template
+
+FIRST_COSTS = (0.01, 0, 0.01, 0)
+_PART_SIZE, _MOST_PARTS = 6, 8
+_COVER = 0.9  # of the object, by eight parts
+_PART_STRENGTH = 0.25  # four cells of a part stand for one of the root
+
+
+def choose_part_size(root: Template) -> int:
+    """Six half cells, unless eight such parts would more than cover the object."""
+    fitting = round(math.sqrt(_COVER * 4 * sizes(root.box).prod() / _MOST_PARTS))
+    return min(max(fitting, 3), _PART_SIZE, 2 * min(root.shape))
+
+
+def choose_part_count(objects: int) -> int:
+    return min(max(round(2 * math.sqrt(objects)), 4), _MOST_PARTS)
+
+
+def _doubled(weights: Floats) -> Floats:
+    rows, columns, _ = weights.shape
+    return Octaves(weights.transpose(2, 0, 1)).resize(2, 2 * rows, 2 * columns).transpose(1, 2, 0)
+
+
+def seed_star(root: Template, channels: int, count: int, reach: int, floor: float) -> Star:
+    """Cover the root's positive energy greedily, and start each part as that piece of the root."""
+    size, doubled = choose_part_size(root), _doubled(root.weights)
+    energy = np.sum(np.maximum(doubled[..., :channels], 0) ** 2, axis=-1)
+    # What lies around the object is context, which does not move with any part of it.
+    x0, y0, x1, y1 = np.round(2 * root.box).astype(int).clip(0).tolist()
+    energy[y0:y1, x0:x1] *= 4
+    anchors = np.empty((count, 2), np.int64)
+    for anchor in anchors:
+        sums = box_sums(integral_image(energy), size, size)
+        y, x = np.unravel_index(sums.argmax(), sums.shape)
+        anchor[:] = x, y
+        energy[y : y + size, x : x + size] *= 0.05
+    weights = np.zeros(vector_length(root, count, size), np.float32)
+    star = Star(root, floor, anchors, size, reach, weights, root.bias)
+    _, parts, moves = star.split(weights)
+    parts[:] = [_PART_STRENGTH * doubled[y : y + size, x : x + size] for x, y in anchors]
+    moves[:] = np.divide(FIRST_COSTS, MOVE_SCALE)
+    return star

@@ -1,0 +1,1 @@
+"""The wavelet histograms of Schneiderman and Kanade."""

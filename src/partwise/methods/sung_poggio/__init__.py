@@ -1,0 +1,1 @@
+"""The prototypes of Sung and Poggio."""

@@ -1,0 +1,1 @@
+"""The two kinds of sliding window that several methods build on."""

@@ -1,0 +1,1 @@
+"""Optional steps that may follow any proposer."""

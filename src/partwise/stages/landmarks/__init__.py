@@ -1,0 +1,1 @@
+"""Placing named points in each box, on a tree of springs."""

@@ -1,0 +1,115 @@
+"""One class's points: a filter for each, and the springs between them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from partwise.core.arrays import Doubles, Floats, Ints
+from partwise.core.boxes import centres, rotation, sizes
+from partwise.features.dense import FeatureSpace
+from partwise.imaging.octaves import Octaves
+from partwise.search.filter_bank import respond_around
+from partwise.stages.landmarks.springs import best_placement
+
+# The search is repeated on grids that are shifted by parts of a cell, and the results averaged.
+_SHIFTS = np.array([[-3, -1], [1, -3], [3, 1], [-1, 3]]) / 8
+_STEADINESS = 30.0  # square cells
+
+
+def to_picture(boxes: Doubles, extent: Doubles, degrees: Doubles) -> Doubles:
+    """Matrices from cells around an object's centre, where it has this extent, to pixels."""
+    linear = rotation(degrees) * (sizes(boxes) / extent)[:, None, :]
+    return np.concatenate([linear, centres(boxes)[..., None]], axis=2)
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """The cells at which each point may lie: up to ``reach`` from its home, along each axis."""
+
+    homes: Ints  # x, y in cells from the object's centre
+    reach: int
+    window: int  # the side of a point's filter; odd
+
+    @cached_property
+    def corners(self) -> Ints:
+        """Of each point's first window, in the grid that `describe` gives."""
+        return self.homes - self.homes.min(axis=0)
+
+    def describe(self, picture: Octaves, space: FeatureSpace, matrices: Doubles) -> Floats:
+        x, y = self.homes.min(axis=0) - self.reach - self.window / 2
+        columns, rows = self.corners.max(axis=0) + 2 * self.reach + self.window
+        return space.cut_windows(
+            picture, matrices @ [[1, 0, x], [0, 1, y], [0, 0, 1]], rows, columns
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """With ``u_k`` a point's ``x, y`` less its mean, in cells, a placement scores::
+
+    sum_k  filters[k] . window(u_k)  -  tethers[k] . u_k^2  -  springs[k] . (u_k - u_parent)^2
+    """
+
+    means: Doubles
+    reach: int
+    filters: Floats
+    parents: Ints
+    tethers: Doubles
+    springs: Doubles
+
+    @cached_property
+    def lattice(self) -> Lattice:
+        return Lattice(np.round(self.means).astype(np.int64), self.reach, self.filters.shape[1])
+
+    def locate(self, picture: Octaves, space: FeatureSpace, matrix: Doubles) -> Doubles:
+        """The points in cells, of an object whose cells ``matrix`` maps to the picture."""
+        lattice = self.lattice
+        matrices = np.repeat(matrix[None], len(_SHIFTS), axis=0)
+        matrices[..., 2] += _SHIFTS @ matrix[:, :2].T
+        span, grids = 2 * self.reach + 1, lattice.describe(picture, space, matrices)
+        scores = respond_around(grids, self.filters, lattice.corners, span)
+        # The value of u at each point's first place, on each grid.
+        firsts = lattice.homes - self.reach - self.means + _SHIFTS[:, None]
+        pulls = self.tethers * (firsts + np.arange(span)[:, None, None, None]) ** 2
+        scores -= pulls[None, :, ..., 0] + pulls[:, None, ..., 1]
+        slopes = 2 * self.springs * (firsts - firsts[:, self.parents])
+        costs = np.stack(np.broadcast_arrays(self.springs, slopes), axis=-1).astype(np.float32)
+        starts = len(self.parents) * np.arange(len(_SHIFTS))[:, None]
+        forest = np.where(self.parents < 0, -1, self.parents + starts).ravel()
+        places = best_placement(scores.reshape(span, span, -1), forest, costs.reshape(-1, 4))
+        return self.means + (firsts + places.reshape(firsts.shape)).mean(axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Landmarks:
+    """One class's structures. Each searches in a frame that is aligned to the last one's result.
+
+    An object's box has ``extent`` cells. ``columns`` says which of the model's points these are.
+    """
+
+    extent: Doubles
+    columns: Ints
+    structures: list[Structure]
+
+    def locate(self, picture: Octaves, space: FeatureSpace, box: Doubles, angle: float) -> Doubles:
+        """The pixel positions of the points of an object in a box, which is turned by ``angle``."""
+        matrices = to_picture(box[None], self.extent, np.array([angle]))
+        for structure in self.structures:
+            cells = structure.locate(picture, space, matrices[0])
+            points = cells @ matrices[0, :, :2].T + matrices[0, :, 2]
+            matrices = matrices @ alignments(self.structures[0].means, cells[None])
+        return points - 0.5
+
+
+def alignments(shape: Doubles, points: Doubles) -> Doubles:
+    """The 3 x 3 similarities that best take a shape to each set of points, without NaN ones."""
+    goals = points @ [1, 1j]
+    starts = np.where(np.isnan(goals), np.nan, shape @ [1, 1j])
+    start, goal = (np.nanmean(own, axis=1, keepdims=True) for own in (starts, goals))
+    # A few close points say little about size and angle, which then stay as they are.
+    products = np.nansum((goals - goal) * np.conj(starts - start), axis=1) + _STEADINESS
+    factor = products / (np.nansum(np.abs(starts - start) ** 2, axis=1) + _STEADINESS)
+    shift = goal[:, 0] - factor * start[:, 0]
+    rows = np.column_stack([factor, 1j * factor, shift])
+    return np.stack([rows.real, rows.imag, np.broadcast_to([0, 0, 1], rows.shape)], axis=1)

@@ -1,0 +1,1 @@
+"""Choosing boxes together, by how they lie to each other."""

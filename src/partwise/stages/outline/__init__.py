@@ -1,0 +1,1 @@
+"""Giving each box a mask."""

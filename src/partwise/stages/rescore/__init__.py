@@ -1,0 +1,1 @@
+"""A second look at each box: a new score, and a better box."""

@@ -1,0 +1,84 @@
+"""What every detector does with a data set before it trains."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from partwise.core.arrays import Doubles
+from partwise.core.boxes import sizes
+from partwise.core.dataset import Dataset, Sample
+from partwise.core.errors import PictureError, require, warn
+from partwise.imaging.decode import open_planes
+from partwise.imaging.samples import mostly_in_colour, reachable_samples, readable
+from partwise.training.crops import stage_crops
+from partwise.training.pieces import cut_into_pieces
+
+_MIN_BOX_SIDE, _MIN_BOX_AREA = 2, 16
+
+
+def _channels(sample: Sample) -> int:
+    try:
+        return len(open_planes(sample.image, 8).values)
+    except PictureError:  # whatever uses the picture reports it
+        return 1
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Labelled scenes, each class's widths and heights, and the classes that came as crops."""
+
+    given: Dataset
+    samples: list[Sample]
+    extents: dict[str, Doubles]
+    cropped: set[str]
+
+    @cached_property
+    def bands(self) -> int:
+        """The pictures' channels, if there are more than three."""
+        most = max([3, *map(_channels, self.samples[:: len(self.samples) // 4 + 1])])
+        for sample in self.samples if most > 3 else ():
+            count = _channels(sample)
+            require(
+                count in (1, most),
+                f"{sample.name}: it has {count} channels, but other pictures have {most}.",
+            )
+        return most
+
+    def suitable_features(self) -> str:
+        """Colour, unless it would only tell which folder a picture came from."""
+        groups = [list(self.given.labelled())]
+        if self.cropped:
+            groups.append([sample for sample in self.given if not len(sample.boxes)])
+        return "colour-hog" if all(map(mostly_in_colour, groups)) else "hog31"
+
+
+def prepare(dataset: Iterable[Sample], seed: int, max_crops: int = 3000) -> Prepared:
+    require(isinstance(seed, int) and seed >= 0, f"seed is {seed}, but it must be 0 or more.")
+    given = reachable_samples(readable(dataset))
+    samples, cropped = stage_crops(given, np.random.default_rng(seed), max_crops)
+    samples = [own for sample in samples for own in cut_into_pieces(without_specks(sample))]
+    extents = {
+        name: np.concatenate([sizes(own.objects(name)) for own in samples])
+        for name in Dataset(samples).counts()
+    }
+    require(
+        extents,
+        "The data set has no usable object to learn from. Label some, with boxes in pixels.",
+    )
+    return Prepared(given, samples, extents, cropped)
+
+
+def without_specks(sample: Sample) -> Sample:
+    """Name the boxes that are too small to learn from, and ignore them."""
+    extents = sizes(sample.boxes)
+    specks = (extents.min(axis=1) < _MIN_BOX_SIDE) | (extents.prod(axis=1) < _MIN_BOX_AREA)
+    for index in np.flatnonzero(specks & ~sample.ignore):
+        warn(
+            f"{sample.name}: box {index + 1} is {extents[index, 0]:.3g}x{extents[index, 1]:.3g} "
+            "px, "
+            f"but at least {_MIN_BOX_AREA} px of area and {_MIN_BOX_SIDE} px a side are needed. "
+            "It was left out."
+        )
+    return replace(sample, ignore=sample.ignore | specks) if specks.any() else sample
