@@ -10,7 +10,7 @@ import numpy as np
 import uiuc
 from common import COCO_SETS, interval, photographs, run, with_intervals
 from covered import HIDDEN, cover, recall_at
-from matplotlib.figure import SoftMask as Plot
+from matplotlib.figure import Figure as Plot
 from PIL import Image
 from shapes import is_found, posed_shape
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from partwise.evaluate.overlaps import overlapping
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -15,7 +14,7 @@ from scipy.optimize import linear_sum_assignment
 import partwise as pw
 from partwise.cli.main import main
 from partwise.core.arrays import objects
-from partwise.core.boxes import as_xywh, iou
+from partwise.core.boxes import as_xywh
 from partwise.core.digests import picture_digests
 from partwise.core.soft_mask import SoftMask, as_rle
 from partwise.evaluate.curves import Curve
@@ -97,15 +96,6 @@ def test_cross_validation_never_scores_a_picture_that_it_trained_on():
 def random_boxes(rng, count, side):
     corners = rng.integers(0, side - 20, (count, 2))
     return np.hstack([corners, corners + rng.integers(8, 18, (count, 2))]).astype(float)
-
-
-def test_overlapping_pairs_are_those_of_the_whole_matrix(rng):
-    found, truth = random_boxes(rng, 900, 300), random_boxes(rng, 700, 300)
-    found[0] = 0, 0, 300, 300
-    pairs, whole = overlapping(found, truth, 1e-4), iou(found, truth)
-    gathered = np.zeros_like(whole)
-    np.add.at(gathered, (pairs.found, pairs.truth), pairs.values)
-    assert np.array_equal(gathered, whole * (whole >= 1e-4))
 
 
 def reference_precisions(samples, found, kind):

@@ -32,6 +32,7 @@ def test_a_report_is_one_file_whose_labels_stay_text(tmp_path, monkeypatch, mode
     monkeypatch.chdir(tmp_path)
     label, test = "<b>x</b>$a^$", scenes(4, seed=1)
     monkeypatch.setattr(model, "classes_", [label])
+    monkeypatch.setattr(model, "thresholds_", {label: model.threshold_})
     model.save("flag.pw")
     # One label is moved off its object, which makes one miss and one false alarm.
     moved = replace(test[0], boxes=[test[0].boxes[0], [80, 0, 110, 30]])

@@ -134,7 +134,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         ModelFile(self.method, header, first | second).write(path)
 
     @classmethod
-    def from_file(cls, file: ModelFile, extractor: Any = None) -> Self:
+    def _from_file(cls, file: ModelFile, extractor: Any = None) -> Self:
         encoder, learner = (
             unpack(file.header[part], file, extractor) for part in ("encoder", "learner")
         )

@@ -142,7 +142,7 @@ class ImageIndex:
         ).write(path)
 
     @classmethod
-    def from_file(cls, file: ModelFile, extractor: Any = None) -> Self:
+    def _from_file(cls, file: ModelFile, extractor: Any = None) -> Self:
         encoder = unpack(file.header["encoder"], file, extractor)
         paths = list(map(os.fsdecode, file.array("paths", np.uint8, None).tobytes().split(b"\0")))
         length = len(encoder.encode(np.zeros((1, 32, 32), np.float32)))

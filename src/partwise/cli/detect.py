@@ -11,6 +11,7 @@ from partwise.cli import options
 from partwise.cli.console import counted, say
 from partwise.core.errors import PictureError, require, skip_picture
 from partwise.core.ownership import guard
+from partwise.core.workers import parallel_map
 
 Output = Annotated[
     Path | None,

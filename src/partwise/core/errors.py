@@ -33,3 +33,11 @@ def skip_picture(error: PictureError) -> None:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise PartwiseError(message)
+
+
+def require_fitted(model: object, learned: str) -> None:
+    """Refuse a model that lacks the attribute ``learned``, which ``fit`` sets."""
+    if not hasattr(model, learned):
+        from partwise.core.not_fitted import NotFittedError
+
+        raise NotFittedError(f"The {type(model).__name__} is not trained yet. Call fit first.")

@@ -26,6 +26,21 @@ METHODS = DETECTORS | {
 }
 
 
+STAGES = {
+    "rescore": "stages.rescore.stage:Rescoring",
+    "outline": "stages.outline.stage:Outlining",
+    "landmarks": "stages.landmarks.stage:LandmarkPlacing",
+}
+
+
 def class_of(method: str) -> Any:
-    module, name = METHODS[method].split(":")
+    return _imported(METHODS[method])
+
+
+def stage_class(name: str) -> Any:
+    return _imported(STAGES[name])
+
+
+def _imported(home: str) -> Any:
+    module, name = home.split(":")
     return getattr(importlib.import_module(f"partwise.{module}"), name)

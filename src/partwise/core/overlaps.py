@@ -26,7 +26,8 @@ class Overlaps(NamedTuple):
         """Each left box's pair of the greatest overlap, in the order of the left boxes."""
         order = np.lexsort((self.right, -self.values, self.left))
         _, firsts = np.unique(self.left[order], return_index=True)
-        return Overlaps(*(column[order[firsts]] for column in self))
+        best = order[firsts]
+        return Overlaps(self.left[best], self.right[best], self.values[best])
 
     def by_left(self) -> Iterator[tuple[int, Ints, Doubles]]:
         """Each left box that has pairs, with its right boxes in order, and their overlaps."""

@@ -1,138 +1,126 @@
-"""What every detector offers, and the options that all of them take."""
+"""What every detector is: a proposer, optional stages, and one ending."""
 
-import inspect
-import math
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats
-from partwise.core.boxes import Size, clip
-from partwise.core.dataset import ImageLike, Sample
+from partwise.core.dataset import Dataset, ImageLike, Sample
 from partwise.core.detections import Detections
 from partwise.core.digests import picture_digests
-from partwise.core.errors import PictureError, require, skip_picture
+from partwise.core.errors import PictureError, require, require_fitted
 from partwise.core.files import PathLike
+from partwise.core.methods import stage_class
 from partwise.core.model_file import ModelFile
-from partwise.core.workers import cluster, count_jobs, on_cluster, parallel_map
-from partwise.detect.scoring import ClassRule
-from partwise.imaging.decode import open_planes
+from partwise.core.settings import Configurable
+from partwise.core.workers import on_cluster, parallel_map, single_threaded_algebra
+from partwise.detect.candidates import Candidates
+from partwise.detect.ending import Ending
+from partwise.detect.heat import FAINTEST, spot_map
+from partwise.detect.options import SearchOptions
+from partwise.detect.region import name_of, searched_part
+from partwise.detect.saving import read_common, write_common
+from partwise.detect.scoring import ClassRule, Suspect
+from partwise.detect.stage import Stage
 from partwise.imaging.octaves import Octaves
-from partwise.imaging.samples import pictures_in, reachable, readable
-from partwise.training.calibration import Suspect
+from partwise.imaging.samples import decodable, map_pictures, readable
 
-_ANGLE_STEP = 10
-
-
-def check_angles(angles: tuple[float, float]) -> None:
-    require(
-        np.shape(angles) == (2,) and 0 <= angles[1] - angles[0] <= 360,
-        f"angles is {angles}, but two angles are needed, the smaller first and at most 360 apart.",
-    )
+StageName = Literal["rescore", "outline", "landmarks"]
+# Given an upright picture, each class's lowest useful raw score, and a number of jobs.
+Proposer = Callable[[Octaves, Doubles, int | None], Candidates]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Search:
-    """The checked options of one call of `Detector.detect`."""
+@dataclass(kw_only=True, eq=False)
+class Detector(Configurable, ABC):
+    """The base of every detector: ``propose -> stages -> calibrate, suppress, report``.
 
-    threshold: float
-    min_size: float | None = None
-    max_size: float | None = None
-    scale_step: float | None = None
-    angles: tuple[float, float] | None = None
-    max_detections: int | None = None
-    min_neighbours: int | None = None
-    jobs: int | None = None
+    Constructors only store settings, `fit` returns ``self``, and detecting changes nothing. A
+    method supplies ``_fit``, ``_proposer``, ``_write`` and ``_read``.
 
-    def __post_init__(self) -> None:
-        require(
-            0 <= self.threshold <= 1, f"The threshold is {self.threshold}, but scores lie in 0..1."
-        )
-        for name, size in (("min_size", self.min_size), ("max_size", self.max_size)):
-            require(
-                size is None or 0 < size < math.inf,
-                f"{name} is {size}, but it must be a height in pixels.",
-            )
-        require(
-            (self.min_size or 0) <= (self.max_size or math.inf),
-            f"min_size ({self.min_size}) is larger than max_size ({self.max_size}).",
-        )
-        require(
-            self.scale_step is None or 1.01 <= self.scale_step <= 4,
-            f"scale_step is {self.scale_step}, but it must lie between 1.01 and 4.",
-        )
-        if self.angles is not None:
-            check_angles(self.angles)
-        require(
-            self.max_detections is None or self.max_detections >= 1,
-            f"max_detections is {self.max_detections}, but it must be at least 1.",
-        )
-        require(
-            (self.min_neighbours or 0) >= 0,
-            f"min_neighbours is {self.min_neighbours}, but it must be 0 or more.",
-        )
-        count_jobs(self.jobs)
-
-    @property
-    def turns(self) -> Doubles:
-        """The angles to try, evenly spaced."""
-        first, last = self.angles or (0, 0)
-        turns = np.linspace(first, last, math.ceil((last - first) / _ANGLE_STEP) + 1)
-        return turns[:-1] if last - first == 360 else turns
-
-
-def _name(image: ImageLike) -> str:
-    return os.fspath(image) if isinstance(image, str | os.PathLike) else "picture"
-
-
-def _searched_part(
-    image: ImageLike, region: Sequence[float] | None
-) -> tuple[Octaves, tuple[int, int], Size]:
-    """The part to search, its top left corner, and the size of the whole picture."""
-    planes = open_planes(image)
-    size = planes.values.shape[2], planes.values.shape[1]
-    if region is None:
-        return Octaves(planes), (0, 0), size
-    require(
-        np.shape(region) == (4,) and np.isfinite(region).all(),
-        f"region is {region}, not x0, y0, x1, y1.",
-    )
-    numbers = " ".join(f"{own:g}" for own in region)
-    require(
-        region[0] < region[2] and region[1] < region[3],
-        f"The region {numbers} is empty. Give its left, top, right and bottom, not its size.",
-    )
-    require(max(region) > 1, f"The region is {numbers}, but it is counted in pixels, not shares.")
-    x0, y0, x1, y1 = clip(np.round(region), size).astype(int).tolist()
-    if x0 == x1 or y0 == y1:
-        raise PictureError(
-            f"{_name(image)}: the region {numbers} holds nothing of its {size[0]}x{size[1]} pixels."
-        )
-    return Octaves(planes.part(x0, y0, x1, y1)), (x0, y0), size
-
-
-class Detector(ABC):
-    """Constructors only store settings, `fit` returns ``self``, and detecting changes nothing.
+    Parameters
+    ----------
+    stages : tuple of {"rescore", "outline", "landmarks"}, default ()
+        Further steps to learn after the method's own, in order.
 
     Attributes
     ----------
-    classes_ : the names of the classes
-    thresholds_ : for each class, the score from which `detect` reports an object by default
-    training_digests_ : by which evaluation knows the training pictures again
+    classes_ : list of str
+        The names of the classes.
+    rules_ : list of ClassRule
+        For each class, its limits of suppression and its calibration.
+    thresholds_ : dict
+        For each class, the score from which `detect` reports an object by default.
+    stages_ : tuple of Stage
+        The trained stages, the method's own first.
+    suspects_ : sequence of Suspect
+        Places in the training pictures that may lack a label, likeliest first.
+    training_digests_ : frozenset of str
+        By which evaluation knows the training pictures again.
+
+    Examples
+    --------
+    >>> isinstance(pw.load("face"), pw.Detector)
+    True
     """
 
     method: ClassVar[str]
     groups_windows: ClassVar[bool] = False
-    outlines: bool = False
-    classes_: list[str]
-    thresholds_: dict[str, float]
-    suspects_: Sequence[Suspect] = ()
-    training_digests_: frozenset[str] = frozenset()
+
+    stages: tuple[StageName, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.classes_: list[str]
+        self.rules_: list[ClassRule]
+        self.thresholds_: dict[str, float]
+        self._forget()
+
+    def _forget(self) -> None:
+        self.stages_: tuple[Stage, ...] = ()
+        self.suspects_: Sequence[Suspect] = ()
+        self.training_digests_: frozenset[str] = frozenset()
+
+    @abstractmethod
+    def _fit(self, samples: Dataset, jobs: int | None) -> None:
+        """Set ``classes_``, ``rules_``, ``thresholds_`` and any ``stages_``. All files open."""
+
+    @abstractmethod
+    def _proposer(self, search: SearchOptions) -> Proposer:
+        """Prepare one search. The result is called once for each angle, perhaps on threads."""
+
+    @abstractmethod
+    def _write(self, file: ModelFile) -> None:
+        """Add what the method learned. Settings, classes and rules are there already."""
+
+    @abstractmethod
+    def _read(self, file: ModelFile, extractor: Any) -> None:
+        """Restore what `_write` added, checking everything that a kernel will rely on."""
+
+    @classmethod
+    def published(cls, **settings: Any) -> Self:
+        """Make the method as its paper has it, without our departures.
+
+        Parameters
+        ----------
+        **settings
+            Changes to that recipe.
+
+        Returns
+        -------
+        An untrained detector.
+
+        Examples
+        --------
+        >>> pw.HOGDetector.published().features
+        'dalal-triggs'
+        """
+        return cls(**cls._published_settings(settings) | settings)
+
+    @classmethod
+    def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {}
 
     @property
     def threshold_(self) -> float:
@@ -143,38 +131,42 @@ class Detector(ABC):
     def threshold_(self, threshold: float) -> None:
         self.thresholds_ = dict.fromkeys(self.classes_, threshold)
 
-    @classmethod
-    @abstractmethod
-    def published(cls, **settings: Any) -> Self:
-        """The method as its paper has it, without our departures."""
+    @property
+    def outlines(self) -> bool:
+        """Whether detections have masks."""
+        return any(stage.outlines for stage in self.stages_)
 
     def fit(
         self, dataset: Iterable[Sample], *, jobs: int | None = None, client: Any = None
     ) -> Self:
-        """Learn from labelled pictures. With a Dask ``client``, its workers mine negatives."""
-        samples = readable(dataset)
-        with on_cluster(client):
+        """Learn every class of some labelled pictures. An unreadable one is named and left out.
+
+        Parameters
+        ----------
+        dataset : iterable of Sample
+        jobs : int, optional
+            Threads. Default: the cores available to the process. The model does not depend on it.
+        client : dask.distributed.Client, optional
+            Its workers mine the negatives.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> pw.HOGDetector().fit(pw.read_dataset("train.json")[:4]).classes_
+        ['flag']
+        """
+        self._check_settings()
+        samples = decodable(readable(dataset), jobs)
+        self._forget()
+        with on_cluster(client), single_threaded_algebra():
             self._fit(samples, jobs)
+            for name in self.stages:
+                self.stages_ += (stage_class(name).learn(self, samples, jobs),)
         self.training_digests_ = frozenset(picture_digests(samples, jobs))
         return self
-
-    @abstractmethod
-    def _fit(self, dataset: Iterable[Sample], jobs: int | None) -> Self: ...
-
-    @abstractmethod
-    def _find(self, picture: Octaves, search: Search) -> Detections:
-        """Objects that reach the threshold, best first. More than the limit may be returned."""
-
-    @abstractmethod
-    def _heat(self, picture: Octaves, search: Search) -> Floats: ...
-
-    @abstractmethod
-    def _to_file(self) -> ModelFile: ...
-
-    @classmethod
-    @abstractmethod
-    def from_file(cls, file: ModelFile, extractor: Any = None) -> Self:
-        """Rebuild a model, checking everything that a kernel will rely on."""
 
     def detect(
         self,
@@ -190,38 +182,48 @@ class Detector(ABC):
         min_neighbours: int | None = None,
         jobs: int | None = None,
     ) -> Detections:
-        """Find objects in a path, a PIL image, an RGB or grey array, a sample or a frame.
+        """Find the objects in one picture.
 
         Parameters
         ----------
-        threshold
+        image : path, PIL image, RGB or grey array, Sample or Frame
+        threshold : float, optional
             The lowest score to report; 0 gives the whole ranked list. Default: ``thresholds_``.
-        min_size, max_size
+        min_size, max_size : float, optional
             Box heights in pixels. By default the search runs from somewhat below the smaller
             training objects up to the whole picture.
-        scale_step
+        scale_step : float, optional
             The ratio between neighbouring sizes that are tried. Larger is faster.
-        angles
+        angles : (float, float), optional
             Also search rotations in this range of degrees, counter-clockwise as seen.
-        region
-            ``x0, y0, x1, y1``: search this part of the picture alone.
-        max_detections
+        region : (x0, y0, x1, y1), optional
+            Search this part of the picture alone.
+        max_detections : int, optional
             Keep only so many of the best. Default: all that reach the threshold.
-        min_neighbours
-            For a cascade: OpenCV's ``minNeighbors``, in place of the threshold and the limit.
-        jobs
+        min_neighbours : int, optional
+            For a cascade: OpenCV's ``minNeighbors``, in place of the threshold.
+        jobs : int, optional
             Threads. Default: the cores available to the process.
+
+        Returns
+        -------
+        Detections
+            Best first.
+
+        Examples
+        --------
+        >>> pw.load("model.pw").detect("photo.png").counts()
+        {'flag': 2}
         """
-        self._require_fitted()
+        require_fitted(self, "classes_")
         require(
             min_neighbours is None or self.groups_windows,
             f"min_neighbours is for cascades. A {self.method} model takes a threshold.",
         )
-        by_class = threshold is None and min_neighbours is None
-        if threshold is None:
-            threshold = self.threshold_ if min_neighbours is None else 0
-        search = Search(
-            threshold=threshold,
+        if threshold is None and min_neighbours is not None:
+            threshold = 0
+        search = SearchOptions(
+            threshold=self.threshold_ if threshold is None else threshold,
             min_neighbours=min_neighbours,
             min_size=min_size,
             max_size=max_size,
@@ -230,28 +232,81 @@ class Detector(ABC):
             max_detections=max_detections,
             jobs=jobs,
         )
+        ending = self._ending(search)
+        if threshold is None:
+            ending = replace(ending, thresholds=[self.thresholds_[name] for name in self.classes_])
         image = getattr(image, "image", image)
-        picture, corner, size = _searched_part(image, region)
+        picture, corner, whole_size = searched_part(image, region)
         try:
-            found = self._find(picture, search)
+            found = self._find(picture, search, ending)
         except PictureError as error:  # it does not suit the model
-            raise PictureError(f"{_name(image)}: {error}") from error
-        if by_class and len(self.classes_) > 1:
-            found = found[found.scores >= [self.thresholds_[label] for label in found.labels]]
-        found = found[: 0 if picture.is_blank() else max_detections]
-        return found if region is None else found.moved(corner, size)
+            raise PictureError(f"{name_of(image)}: {error}") from error
+        return found if region is None else found.moved(corner, whole_size)
+
+    def _ending(self, search: SearchOptions) -> Ending:
+        return Ending(self.rules_, [search.threshold] * len(self.rules_), search)
+
+    def _find(self, picture: Octaves, search: SearchOptions, ending: Ending) -> Detections:
+        found = ending.select(self._candidates(picture, search, ending.floors), picture.size)
+        if picture.is_blank():
+            found = found[:0]
+        for stage in self.stages_:
+            found = stage.describe(picture, found, search)
+        return ending.report(found, self.classes_, picture.size)
+
+    def _candidates(self, picture: Octaves, search: SearchOptions, floors: Doubles) -> Candidates:
+        """What the proposer finds and the stages make of it, best first, with raw scores."""
+        for stage in reversed(self.stages_):
+            floors = stage.floors(floors)
+        candidates = self._propose(picture, search, floors)
+        for stage in self.stages_:
+            candidates = stage.revise(picture, candidates, search)
+        return candidates
+
+    def _propose(self, picture: Octaves, search: SearchOptions, floors: Doubles) -> Candidates:
+        proposer = self._proposer(search)
+        turns = search.turns.tolist()
+        jobs_a_turn = search.jobs if len(turns) == 1 else 1
+
+        def propose_at(angle: float) -> Candidates:
+            upright, to_picture = picture.turned_back(angle)
+            return proposer(upright, floors, jobs_a_turn).turned(angle, to_picture)
+
+        return Candidates.join(parallel_map(propose_at, turns, search.jobs))
 
     def heat_map(
         self, image: ImageLike, *, region: Sequence[float] | None = None, **options: Any
     ) -> Floats:
-        """The best score of an object centred on each pixel, in the picture's (height, width).
+        """Map the best score of an object that is centred on each pixel.
 
-        ``options`` are `detect`'s sizes, scale step and angles.
+        Parameters
+        ----------
+        image : path, PIL image or array
+        region : (x0, y0, x1, y1), optional
+            Search this part alone, and leave the rest 0.
+        **options
+            The sizes, scale step and angles of `detect`.
+
+        Returns
+        -------
+        (height, width) floats in 0..1
+
+        Examples
+        --------
+        >>> pw.load("model.pw").heat_map("photo.png").shape
+        (160, 200)
         """
-        self._require_fitted()
-        picture, (left, top), (width, height) = _searched_part(image, region)
+        require_fitted(self, "classes_")
+        picture, (left, top), (width, height) = searched_part(image, region)
         margins = (top, height - top - picture.height), (left, width - left - picture.width)
-        return np.pad(self._heat(picture, Search(threshold=0, **options)), margins)
+        search = SearchOptions(threshold=0, **options)
+        # A stage that changes the scores leaves the method's own map out of date.
+        draw = Detector._heat if "rescore" in self.stages else type(self)._heat
+        return np.pad(draw(self, picture, search), margins)
+
+    def _heat(self, picture: Octaves, search: SearchOptions) -> Floats:
+        floors = np.array([rule.raw_score(FAINTEST) for rule in self.rules_])
+        return spot_map(self._candidates(picture, search, floors), self.rules_, picture.size)
 
     def detect_all(
         self,
@@ -261,78 +316,62 @@ class Detector(ABC):
         client: Any = None,
         **options: Any,
     ) -> Iterator[Detections | None]:
-        """`detect` over a batch, in order. An unreadable picture gives a warning and None.
+        """Run `detect` over a batch, taking pictures only as fast as the results are taken.
 
-        Pictures are taken only as fast as the results are. With a Dask ``client``, its workers
-        read and search them.
+        Parameters
+        ----------
+        images : iterable of paths, PIL images, arrays, samples or frames
+        jobs : int, optional
+            Threads. Default: the cores available to the process.
+        client : dask.distributed.Client, optional
+            Its workers read and search the pictures.
+        **options
+            For `detect`.
+
+        Yields
+        ------
+        Detections or None
+            In order. An unreadable picture gives a warning and None.
+
+        Examples
+        --------
+        >>> [len(found) for found in pw.load("model.pw").detect_all(["photo.png"] * 2)]
+        [2, 2]
         """
-        client, remaining = client or cluster.get(), pictures_in(images)
-        first = list(islice(remaining, count_jobs(jobs)))
-        jobs_a_picture = 1 if client else count_jobs(jobs) // max(len(first), 1)
 
-        def attempt(image: ImageLike) -> Detections | PictureError:
-            try:
-                return self.detect(image, jobs=jobs_a_picture, **options)
-            except PictureError as error:
-                return error
+        def detect(image: ImageLike, jobs: int) -> Detections:
+            return self.detect(image, jobs=jobs, **options)
 
-        every = (reachable(own, client) for own in chain(first, remaining))
-        total = len(images) if isinstance(images, Sized) else 0
-        for result in parallel_map(attempt, every, jobs, "Detecting", client, total):
-            if isinstance(result, PictureError):
-                skip_picture(result)
-            yield result if isinstance(result, Detections) else None
+        return map_pictures(detect, images, jobs, "Detecting", client)
 
     def save(self, path: PathLike) -> None:
-        """Write the model. An earlier file of that name stays whole until the new one is."""
-        self._require_fitted()
-        file = self._to_file()
-        remembered = {"thresholds": self.thresholds_, "digests": sorted(self.training_digests_)}
-        replace(file, header=file.header | remembered).write(path)
+        """Write the model. An earlier file of that name stays whole until the new one is.
+
+        Parameters
+        ----------
+        path : str or Path
+
+        Examples
+        --------
+        >>> pw.load("model.pw").save("copy.pw")
+        """
+        self._to_file().write(path)
+
+    def _to_file(self) -> ModelFile:
+        require_fitted(self, "classes_")
+        file = write_common(self)
+        self._write(file)
+        added = self.stages_[len(self.stages_) - len(self.stages) :]
+        for name, stage in zip(self.stages, added, strict=True):
+            stage.write(file.section(f"stage.{name}"))
+        return file
 
     @classmethod
-    def restore(cls, file: ModelFile, extractor: Any = None) -> Self:
-        """The model that `save` wrote."""
-        model = cls.from_file(file, extractor)
-        saved = file.header.get("thresholds", model.thresholds_)
-        model.thresholds_ = {label: float(saved[label]) for label in model.classes_}
-        in_range = all(0 <= threshold <= 1 for threshold in model.thresholds_.values())
-        require(in_range, "a threshold is out of range")
-        model.training_digests_ = frozenset(map(str, file.header.get("digests", ())))
+    def _from_file(cls, file: ModelFile, extractor: Any = None) -> Self:
+        model = read_common(cls, file)
+        model._read(file, extractor)
+        for name in model.stages:
+            stage = stage_class(name).read(file.section(f"stage.{name}"), model, extractor)
+            model.stages_ += (stage,)
+        require(len(model.rules_) == len(model.classes_), "its classes and rules differ in number")
         return model
-
-    def _common_header(self) -> dict[str, Any]:
-        settings = {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
-        plain = {
-            name: np.asarray(value).tolist()
-            for name, value in settings.items()
-            if not callable(value)
-        }
-        return {"classes": self.classes_, "threshold": float(self.threshold_), "settings": plain}
-
-    @classmethod
-    def _from_common_header(cls, file: ModelFile) -> Self:
-        settings = file.header["settings"].items()
-        model = cls(
-            **{name: tuple(value) if isinstance(value, list) else value for name, value in settings}
-        )
-        model.classes_, model.threshold_ = file.header["classes"], float(file.header["threshold"])
-        named = isinstance(model.classes_, list) and all(
-            isinstance(name, str) for name in model.classes_
-        )
-        require(
-            named and 0 < len(model.classes_) == len(set(model.classes_)),
-            "its classes are not distinct names",
-        )
-        require(0 <= model.threshold_ <= 1, "its threshold is out of range")
-        return model
-
-    def _rules_from(self, file: ModelFile) -> list[ClassRule]:
-        rules = [ClassRule(**rule) for rule in file.header["rules"]]
-        require(len(rules) == len(self.classes_), "its classes and their rules differ in number")
-        return rules
-
-    def _require_fitted(self) -> None:
-        require(
-            hasattr(self, "classes_"), "The detector is not trained yet. Call fit(dataset) first."
-        )

@@ -1,47 +1,22 @@
 """The sliding window: peaks of every template's score over a pyramid."""
 
-from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any, Self
 
 import numpy as np
 
 from partwise.core.arrays import Doubles, Ints
 from partwise.core.boxes import apply_offsets
 from partwise.core.workers import parallel_map
+from partwise.detect.candidates import Candidates
 from partwise.features.pyramid import Pyramid
 from partwise.search.filter_bank import FilterBank
 
 _MAX_OFFSET = 0.7  # regression may move a box by this share of its size, or double it
 
 
-@dataclass(frozen=True)
-class Hits:
-    """Windows of one pyramid, as parallel arrays.
-
-    ``places`` has rows of (tile, template, row, column). ``boxes`` are the templates' own, and
-    ``refined`` are those after box regression; both in the pyramid's pixels, and not clipped.
-    ``parts`` has a box for each part, if the bank has any.
-    """
-
-    places: Ints
-    scores: Doubles
-    boxes: Doubles
-    refined: Doubles
-    parts: Doubles
-
-    @property
-    def templates(self) -> Ints:
-        return self.places[:, 1]
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    def __getitem__(self, rows: Any) -> Self:
-        return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
-
-
-def scan(pyramid: Pyramid, bank: FilterBank, floors: Doubles | float, jobs: int | None = 1) -> Hits:
+def scan(
+    pyramid: Pyramid, bank: FilterBank, floors: Doubles | float, jobs: int | None = 1
+) -> Candidates:
     """Find the local maxima of each template's score above its floor, best first."""
     lowest = np.full(len(bank.templates), floors, np.float64)
     tiles = list(
@@ -66,7 +41,16 @@ def scan(pyramid: Pyramid, bank: FilterBank, floors: Doubles | float, jobs: int 
     parts = details[:, 4:].reshape(len(places), bank.part_count, 4)
     if bank.part_count:
         parts = window_boxes(pyramid, bank, places, parts)
-    return Hits(places, scores, boxes, refined, parts)[np.argsort(-scores, kind="stable")]
+    templates = places[:, 1]
+    return Candidates(
+        refined,
+        scores,
+        bank.labels[templates],
+        sources=templates,
+        windows=boxes,
+        places=places,
+        parts=parts if bank.part_count else None,
+    ).best_first()
 
 
 def window_boxes(

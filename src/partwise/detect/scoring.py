@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,15 @@ from partwise.learn.regression import sigmoid
 from partwise.search.suppression import assign_to_winners
 
 _VOTING_IOU, _VOTING_ANGLE = 0.5, 30
+
+
+class Suspect(NamedTuple):
+    """A place in a training picture that looks like an object but has no label."""
+
+    name: str
+    label: str
+    box: tuple[float, ...]
+    score: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +50,9 @@ class ClassRule:
         """The inverse of `probability`, finite even at 0 and 1."""
         odds = (probability + 1e-300) / (1 - probability + 1e-16)
         return (math.log(odds) - self.shift) / self.slope
+
+
+KEEP_ALL = ClassRule(max_iou=1, max_cover=1, voting_margin=0)  # for scores that are log odds
 
 
 def rule_from_boxes(boxes_by_picture: Sequence[Doubles], vote: bool) -> ClassRule:

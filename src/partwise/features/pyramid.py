@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from partwise.core.arrays import Doubles, Floats, aligned_empty
+from partwise.core.arrays import Floats, aligned_empty
 from partwise.core.kernel import kernel
 from partwise.core.lanes import LANES, load, store
 from partwise.features.dense import HALO, FeatureSpace
@@ -38,8 +38,6 @@ class Pyramid:
     scales : the factor by which each level resizes the picture
     window : the largest rows and columns of any window
     padding : rows and columns by which a window may reach over the border
-    angle : degrees counter-clockwise at which objects lie. The picture is turned back by as
-        much, and `to_picture` maps points of the turned picture to the original.
     """
 
     def __init__(
@@ -49,14 +47,9 @@ class Pyramid:
         scales: Sequence[float],
         window: tuple[int, int],
         padding: tuple[int, int],
-        angle: float = 0.0,
     ) -> None:
         self.space = space
-        self.size = octaves.width, octaves.height
-        self.angle = angle
-        self.to_picture: Doubles = np.eye(2, 3)
-        if angle:
-            octaves, self.to_picture = octaves.turned_back(angle)
+        self.size = octaves.size
         self._octaves: Octaves | None = octaves
         self._extent = octaves.height, octaves.width
         self._grids: list[Floats] = []
@@ -115,11 +108,14 @@ class Pyramid:
             tile.scale, along.pixels, across.pixels, across.first_pixel, along.first_pixel
         )
         _frame(space.describe(pixels), along[2:], across[2:], space.padding, grid)
-        if self.angle:
+        if self._octaves.turned_from:
+            to_original, original_size = self._octaves.turned_from
             stride, shift = space.cell / tile.scale, space.trim / 2
             to_turned = [[1, 0, tile.left + shift], [0, 1, tile.top + shift], [0, 0, 1 / stride]]
-            matrix = self.to_picture @ (stride * np.array(to_turned))
-            grid[space.outside(matrix[None], tile.rows, tile.columns, self.size)[0]] = space.padding
+            matrix = to_original @ (stride * np.array(to_turned))
+            grid[space.outside(matrix[None], tile.rows, tile.columns, original_size)[0]] = (
+                space.padding
+            )
         return grid
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats, aligned_empty
-from partwise.core.boxes import rotation
+from partwise.core.boxes import Size, rotation
 from partwise.core.dataset import ImageLike
 from partwise.imaging.decode import Planes, open_planes
 from partwise.imaging.filters import as_grey
@@ -42,10 +42,16 @@ class Octaves:
         self.channels, self.height, self.width = values.shape
         self._images = [values]
         self._growing = threading.Lock()
+        # After `turned_back`: the matrix from our points to the original's, and its size.
+        self.turned_from: tuple[Doubles, Size] | None = None
 
     @classmethod
     def of(cls, image: ImageLike) -> "Octaves":
         return cls(open_planes(image))
+
+    @property
+    def size(self) -> Size:
+        return self.width, self.height
 
     @property
     def planes(self) -> Floats:
@@ -159,10 +165,14 @@ class Octaves:
 
     def turned_back(self, angle: float) -> tuple["Octaves", Doubles]:
         """The image with what lay at ``angle`` upright, and the matrix from its points to ours."""
+        if not angle:
+            return self, np.eye(2, 3)
         turn, size = rotation(angle), np.array([self.width, self.height])
         extent = np.ceil(size @ np.abs(turn) - 1e-6)
         matrix = np.column_stack([turn, size / 2 - turn @ extent / 2])
-        return Octaves(self.warp(matrix[None], int(extent[1]), int(extent[0]))), matrix
+        upright = Octaves(self.warp(matrix[None], int(extent[1]), int(extent[0])))
+        upright.turned_from = matrix, self.size
+        return upright, matrix
 
     def crop(self, box: Sequence[float], height: int, width: int) -> Floats:
         """Resize the contents of ``x0, y0, x1, y1`` to any shape, faster than `warp`."""

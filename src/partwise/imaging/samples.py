@@ -2,8 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from partwise.core.dataset import Dataset, ImageLike, Sample
 from partwise.core.errors import PictureError, require, skip_picture
-from partwise.core.workers import cluster, parallel_map
+from partwise.core.workers import Item, Result, cluster, count_jobs, parallel_map
 from partwise.imaging.decode import open_planes, read_header
 
 
@@ -56,21 +57,54 @@ def reachable_samples(samples: Dataset) -> Dataset:
     )
 
 
-def decodable(samples: Sequence[Sample], jobs: int | None) -> list[Sample]:
-    """Decode each file once. One that is damaged behind its header is named and left out."""
+def attempt_each(
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    jobs: int | None,
+    title: str = "",
+    client: Any = None,
+    total: int = 0,
+) -> Iterator[Result | None]:
+    """`parallel_map`, where a picture that cannot be read is named and gives None."""
 
-    def attempt(sample: Sample) -> PictureError | None:
+    def attempt(item: Item) -> Result | PictureError:
         try:
-            if sample.path:
-                open_planes(sample.image, 8)
+            return work(item)
         except PictureError as error:
             return error
-        return None
 
-    errors = list(parallel_map(attempt, samples, jobs, "Reading pictures"))
-    for error in filter(None, errors):
-        skip_picture(error)
-    return [sample for sample, error in zip(samples, errors, strict=True) if not error]
+    for result in parallel_map(attempt, items, jobs, title, client, total):
+        if isinstance(result, PictureError):
+            skip_picture(result)
+            yield None
+        else:
+            yield result
+
+
+def map_pictures(
+    work: Callable[[ImageLike, int], Result], batch: Any, jobs: int | None, title: str, client: Any
+) -> Iterator[Result | None]:
+    """`attempt_each` over a user's batch. ``work`` also gets the threads that it may use."""
+    client = client or cluster.get()
+    remaining = pictures_in(batch)
+    first = list(islice(remaining, count_jobs(jobs)))
+    jobs_a_picture = 1 if client else count_jobs(jobs) // max(len(first), 1)
+    images = (reachable(image, client) for image in chain(first, remaining))
+    total = len(batch) if isinstance(batch, Sized) else 0
+    yield from attempt_each(
+        lambda image: work(image, jobs_a_picture), images, jobs, title, client, total
+    )
+
+
+def decodable(samples: Sequence[Sample], jobs: int | None) -> Dataset:
+    """Decode each file once. One that is damaged behind its header is named and left out."""
+
+    def decode(sample: Sample) -> Sample:
+        if sample.path:
+            open_planes(sample.image, 8)
+        return sample
+
+    return Dataset(filter(None, attempt_each(decode, samples, jobs, "Reading pictures")))
 
 
 def mostly_in_colour(samples: Sequence[Sample]) -> bool:

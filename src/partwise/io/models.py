@@ -67,9 +67,7 @@ def load(path: PathLike, *, extractor: Any = None) -> Any:
         f"{path}: the model's method, {file.method!r}, is not known here. Upgrade partwise.",
     )
     try:
-        return getattr(class_of(file.method), "restore", class_of(file.method).from_file)(
-            file, extractor
-        )
+        return class_of(file.method)._from_file(file, extractor)
     except PartwiseError as error:
         raise PartwiseError(
             f"{path}: the model cannot be used: {str(error).rstrip('.')}."

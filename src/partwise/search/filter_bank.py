@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
+from msgspec import Meta
 
 from partwise.core.arrays import Doubles, Floats, Ints, aligned_empty
-from partwise.core.errors import warn
+from partwise.core.boxes import sizes
+from partwise.core.errors import require, warn
 from partwise.core.kernel import kernel
 from partwise.core.lanes import LANES, WIDE, load_wide, peek, poke, splat_wide, total
+from partwise.core.schema import Shape
 from partwise.features.dense import FeatureSpace
 from partwise.features.pyramid import Pyramid, Tile
 from partwise.imaging.octaves import Octaves
@@ -20,6 +23,7 @@ from partwise.imaging.peaks import find_peaks
 
 MAX_ENLARGEMENT = 8
 MAX_WINDOW_SIDE = 128  # cells
+_FARTHEST = 2 * MAX_WINDOW_SIDE  # that an object's corner may lie from its window's
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,18 +37,30 @@ class Template:
     box : ``x0, y0, x1, y1`` of the object, in cells from the window's top left corner
     overhang : rows and columns by which the window may reach over the picture's border
     min_height : of the smallest object that is sought by default, in pixels
-    regression, regression_bias : (4, rows, columns, depth) or None, and (4,)
+    regression, regression_bias : (4, rows, columns, depth) and (4,), or None
         Linear predictors of the offsets from ``box`` to the object's true box.
     """
 
-    label: int
-    weights: Floats
-    bias: float
-    box: Doubles
+    label: Annotated[int, Meta(ge=0)]
+    weights: Annotated[Floats, Shape("rows", "columns", "depth")]
+    bias: Annotated[float, Meta(gt=-1e30, lt=1e30)]
+    box: Annotated[Doubles, Shape(4, in_header=True, least=-_FARTHEST, most=_FARTHEST)]
     overhang: tuple[int, int]
-    min_height: float
-    regression: Floats | None = None
-    regression_bias: Doubles = field(default_factory=lambda: np.zeros(4))
+    min_height: Annotated[float, Meta(gt=0, lt=1e9)]
+    regression: Annotated[Floats | None, Shape(4, "rows", "columns", "depth")] = None
+    regression_bias: Annotated[Doubles | None, Shape(4)] = None
+
+    def check(self) -> None:
+        require(
+            1 <= min(self.shape) <= max(self.shape) <= MAX_WINDOW_SIDE, "a template is too large"
+        )
+        inside = all(0 <= over < side for over, side in zip(self.overhang, self.shape, strict=True))
+        require(inside, "the overhang of a template is out of range")
+        require(sizes(self.box).min() > 1e-3, "the box of a template is empty")
+
+    @property
+    def offset_bias(self) -> Doubles:
+        return np.zeros(4) if self.regression_bias is None else self.regression_bias
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -64,7 +80,7 @@ class Template:
             return flipped
         signs = np.array([-1, 1, 1, 1], np.float32)
         regression = space.mirrored(self.regression) * signs[:, None, None, None]
-        return replace(flipped, regression=regression, regression_bias=self.regression_bias * signs)
+        return replace(flipped, regression=regression, regression_bias=self.offset_bias * signs)
 
 
 def pack_rows(filters: Floats) -> Floats:
@@ -227,7 +243,7 @@ class FilterBank:
                 for start, own in zip(starts, templates, strict=True)
             ]
         )
-        self.offset_biases = np.array([template.regression_bias for template in templates])
+        self.offset_biases = np.array([template.offset_bias for template in templates])
         self._regresses = bool(self._filters[:, 3].any())
         self._biases = np.array([template.bias for template in templates], np.float32)
 
@@ -247,10 +263,9 @@ class FilterBank:
         last = math.ceil(math.log(max_size / height, self.scale_step)) if max_size else math.inf
         return round(math.log(smallest / height, self.scale_step)), last
 
-    def pyramid(self, octaves: Octaves, angle: float = 0.0, phase: float = 0.0) -> Pyramid:
+    def pyramid(self, octaves: Octaves, phase: float = 0.0) -> Pyramid:
         """The levels on which a template fits. ``phase`` shifts them by part of a step."""
-        longest = math.hypot(octaves.width, octaves.height)
-        extent = (longest, longest) if angle else (octaves.height, octaves.width)
+        extent = octaves.height, octaves.width
         levels: set[int] = set()
         for template, (first, last) in zip(self.templates, self._levels, strict=True):
             least = np.maximum(np.subtract(template.shape, np.multiply(2, template.overhang)), 1)
@@ -259,7 +274,7 @@ class FilterBank:
         scales = [self.scale_step ** -(level + phase) for level in sorted(levels)]
         window = self.shapes.max(axis=0).tolist()
         padding = np.max([template.overhang for template in self.templates], axis=0).tolist()
-        return Pyramid(octaves, self.space, scales, window, padding, angle)
+        return Pyramid(octaves, self.space, scales, window, padding)
 
     def examine(self, pyramid: Pyramid, floors: Doubles, index: int) -> tuple[Ints, Floats, Floats]:
         """One tile's peaks: flat places, scores, and rows of box offsets and any parts' boxes."""

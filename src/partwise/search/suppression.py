@@ -129,8 +129,8 @@ def assign_to_winners(
     spans = _grid_spans(rows[:, :2], reaches)
     newest = np.full(spans[:, :1:-1].max(axis=0) + 1, -1)
     entries = np.empty((np.abs(spans[:, 2:] - spans[:, :2] + 1).prod(axis=1).sum(), 2), np.int64)
-    # A cover of 1 turns that rule off, whatever the rounding.
-    max_cover = max_cover if max_cover < 1 else 2
+    # A limit of 1 turns its rule off, whatever the rounding.
+    max_iou, max_cover = (share if share < 1 else 2 for share in (max_iou, max_cover))
     _assign(
         rows, float(max_iou), float(max_cover), limit, spans, newest, entries, winners, overlaps
     )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from partwise.core.arrays import Bools, Doubles, Ints
 from partwise.core.boxes import Size, clip, share_inside
 from partwise.core.dataset import Sample
 from partwise.core.overlaps import overlapping
-from partwise.detect.scoring import ClassRule, merge_windows
+from partwise.detect.scoring import ClassRule, Suspect, merge_windows
 from partwise.evaluate.curves import Curve
 from partwise.evaluate.matching import IGNORED, RIGHT, WRONG, match
 from partwise.learn.regression import fit_sigmoid
@@ -19,21 +19,12 @@ from partwise.learn.regression import fit_sigmoid
 SVM_CUT = -0.4  # the best raw threshold of a template, on the whole, in validation
 _CUT_DOUBT = 0.2  # the deviation of the best cut from the expected one, in an SVM's margins
 _USUAL_SLOPE = 6.0  # of the log odds over an SVM's score
-_TOLERATED_ALARMS = 0.2  # an object, at a typical best cut
+_LEAST_EXPECTED = 0.1  # probability, for a class that is hardly ever found
 _CUTS_TRIED = 1000
 _ON_AN_OBJECT = 0.5  # the share of one box that lies inside another
 _SUSPECT_PERCENTILE = 50
 _LEAST_FOUND = 5  # objects, against which suspects are measured
 _MOST_SUSPECTS = 0.25  # an object that was found. More are the model's mistakes, not the labels'.
-
-
-class Suspect(NamedTuple):
-    """A place in a training picture that looks like an object but has no label."""
-
-    name: str
-    label: str
-    box: tuple[float, ...]
-    score: float
 
 
 @dataclass(frozen=True)
@@ -82,11 +73,29 @@ def calibrate(
     counted = verdicts != IGNORED
     slope, shift = fit_sigmoid(scores[counted], verdicts[counted] == RIGHT, expected_cut or 0.0)
     rule = replace(rule, slope=slope, shift=shift)
-    objects = sum(trial.objects for trial in trials)
-    curve = Curve.from_verdicts(scores, verdicts, objects, len(trials))
-    doubt = _CUT_DOUBT if expected_cut is not None else _CUT_DOUBT * _USUAL_SLOPE / slope
+    return rule, choose_threshold(rule, curve_of_trials(trials), expected_cut)
+
+
+def curve_of_trials(trials: Sequence[Trial]) -> Curve:
+    scores = np.concatenate([trial.scores for trial in trials])
+    verdicts = np.concatenate([trial.verdicts for trial in trials])
+    return Curve.from_verdicts(
+        scores, verdicts, sum(trial.objects for trial in trials), len(trials)
+    )
+
+
+def choose_threshold(rule: ClassRule, curve: Curve, expected_cut: float | None = None) -> float:
+    """A class's threshold as a probability, given its curve over raw scores.
+
+    Without an expected cut, the probabilities give one: if they are true, F1 is best at half the
+    best F1 (Lipton, Elkan and Naryanaswamy, ECML PKDD 2014).
+    """
+    doubt = _CUT_DOUBT
+    if expected_cut is None:
+        expected_cut = rule.raw_score(max(curve.best_f1()[0] / 2, _LEAST_EXPECTED))
+        doubt *= _USUAL_SLOPE / rule.slope
     cut = choose_cut(curve, doubt, expected_cut)
-    return rule, as_threshold(float(rule.probability(np.array(cut))))
+    return as_threshold(float(rule.probability(np.array(cut))))
 
 
 def as_threshold(probability: float) -> float:
@@ -94,16 +103,13 @@ def as_threshold(probability: float) -> float:
     return round(probability, 1 - math.floor(math.log10(min(probability, 1 - probability) + 1e-12)))
 
 
-def choose_cut(curve: Curve, doubt: float, expected: float | None = None) -> float:
+def choose_cut(curve: Curve, doubt: float, expected: float) -> float:
     """The raw score from which detections should count, for the best F1 on new pictures.
 
     The best cut of ``n`` held-out objects is itself noisy, so this is the mean of all cuts ``t``
     under the weights ``exp(n F1(t) - (t - expected)^2 / (2 doubt^2))``. Few objects leave it near
-    the expected cut, which by default is the one that lets a few false alarms through.
+    the expected cut.
     """
-    if expected is None:
-        tolerated = np.count_nonzero(curve.wrong <= _TOLERATED_ALARMS * curve.objects)
-        expected = float(curve.thresholds[: tolerated + 1][-1]) if len(curve.thresholds) else 0.0
     cuts = expected + doubt * np.linspace(-5, 5, _CUTS_TRIED)
     f1 = np.append(0, curve.f1)[np.searchsorted(-curve.thresholds, -cuts, side="right")]
     log_weights = curve.objects * f1 - ((cuts - expected) / doubt) ** 2 / 2

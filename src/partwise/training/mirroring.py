@@ -136,7 +136,7 @@ def _lookalikes(space: FeatureSpace, samples: Sequence[Sample], label: str) -> F
         pyramid = bank.pyramid(picture)
         hits = scan(pyramid, bank, 0.0)
         for side in range(len(templates)):
-            boxes = hits.boxes[hits.templates == side]
+            boxes = hits.column("windows")[hits.column("sources") == side]
             boxes = boxes[are_negative(boxes, sample, label)][:_LOOKALIKES_A_PICTURE]
             found.append(_windows(space, picture, boxes, (_CELLS, _CELLS)))
         searched_bytes += pyramid.nbytes

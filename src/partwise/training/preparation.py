@@ -1,6 +1,5 @@
 """What every detector does with a data set before it trains."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +10,7 @@ from partwise.core.boxes import sizes
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import PictureError, require, warn
 from partwise.imaging.decode import open_planes
-from partwise.imaging.samples import mostly_in_colour, reachable_samples, readable
+from partwise.imaging.samples import mostly_in_colour, reachable_samples
 from partwise.training.crops import stage_crops
 from partwise.training.pieces import cut_into_pieces
 
@@ -54,9 +53,9 @@ class Prepared:
         return "colour-hog" if all(map(mostly_in_colour, groups)) else "hog31"
 
 
-def prepare(dataset: Iterable[Sample], seed: int, max_crops: int = 3000) -> Prepared:
+def prepare(dataset: Dataset, seed: int, max_crops: int = 3000) -> Prepared:
     require(isinstance(seed, int) and seed >= 0, f"seed is {seed}, but it must be 0 or more.")
-    given = reachable_samples(readable(dataset))
+    given = reachable_samples(dataset)
     samples, cropped = stage_crops(given, np.random.default_rng(seed), max_crops)
     samples = [own for sample in samples for own in cut_into_pieces(without_specks(sample))]
     extents = {

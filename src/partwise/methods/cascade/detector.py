@@ -6,12 +6,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from partwise.core.boxes import clip
-from partwise.core.detections import Detections
+from partwise.core.arrays import Doubles
 from partwise.core.errors import require
-from partwise.detect.base import Search
-from partwise.detect.scoring import ClassRule
-from partwise.detect.windows import Finder, Windows, find_objects, report
+from partwise.detect.base import Detector, Proposer
+from partwise.detect.candidates import Candidates
+from partwise.detect.ending import Ending
+from partwise.detect.options import SearchOptions
+from partwise.detect.scoring import KEEP_ALL, ClassRule
 from partwise.imaging.octaves import Octaves
 from partwise.methods.cascade.grouping import group_windows
 from partwise.methods.cascade.opencv_scan import raw_windows
@@ -65,10 +66,10 @@ class CascadeDetector(PatchDetector):
     opencv: bool = False
 
     @classmethod
-    def published(cls, **settings: Any) -> Self:
+    def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Discrete AdaBoost on stumps, in stages that each grow until they reject enough."""
         recipe: dict[str, Any] = {"boosting": "discrete", "depth": 1, "shapes": 1}
-        return cls(**recipe | settings)
+        return recipe
 
     @classmethod
     def from_opencv(cls, cascade: Cascade, label: str) -> Self:
@@ -103,7 +104,7 @@ class CascadeDetector(PatchDetector):
         thresholds[-1] = view.zero + view.unit * wanted
         return replace(view.cascade, stage_thresholds=thresholds)
 
-    def _grouped(self, view: View, picture: Octaves, search: Search) -> Windows:
+    def _grouped(self, view: View, picture: Octaves, search: SearchOptions) -> Candidates:
         """Scores here are the logarithm of a group's size, a little more for a clear pass."""
         boxes, margins = raw_windows(self.for_opencv(view), picture, search)
         counts, least = np.ones(len(boxes), np.int64), search.min_neighbours
@@ -114,28 +115,32 @@ class CascadeDetector(PatchDetector):
         if search.min_neighbours != 0:
             boxes, counts, margins = group_windows(boxes, margins, least)
         scores = np.log((counts + margins / (margins + 1.0001)) / _USUAL_GROUP)
-        labels = np.full(len(scores), view.label)
-        return Windows.upright(boxes, scores, labels, labels)
+        return Candidates.of_class(view.label, boxes, scores)
 
-    def _finder(self, search: Search) -> Finder:
-        if not self.opencv and search.min_neighbours is None:
-            return super()._finder(search)
+    def _as_opencv(self, search: SearchOptions) -> bool:
+        return self.opencv or search.min_neighbours is not None
 
-        def find(picture: Octaves, angle: float, _: Any, jobs: int | None) -> Windows:
-            upright, to_picture = picture.turned_back(angle) if angle else (picture, np.eye(2, 3))
-            found = [self._grouped(own, upright, replace(search, jobs=jobs)) for own in self.views_]
-            return Windows.join(found).turned(angle, to_picture)
+    def _propose(self, picture: Octaves, search: SearchOptions, floors: Doubles) -> Candidates:
+        # OpenCV makes grey in a way of its own.
+        propose = Detector._propose if self._as_opencv(search) else PatchDetector._propose
+        return propose(self, picture, search, floors)
 
-        return find
+    def _proposer(self, search: SearchOptions) -> Proposer:
+        if not self._as_opencv(search):
+            return super()._proposer(search)
 
-    def _find(self, picture: Octaves, search: Search) -> Detections:
-        if not self.opencv and search.min_neighbours is None:
-            return super()._find(picture, search)
-        rules = [ClassRule(voting_margin=0)] * len(self.classes_)
+        def propose(picture: Octaves, _: Doubles, jobs: int | None) -> Candidates:
+            options = replace(search, jobs=jobs)
+            return Candidates.join(self._grouped(view, picture, options) for view in self.views_)
+
+        return propose
+
+    def _ending(self, search: SearchOptions) -> Ending:
+        ending = super()._ending(search)
+        if not self._as_opencv(search):
+            return ending
         if search.angles is not None:
-            merged = find_objects(picture, self._finder(search), rules, search)
-            return report(merged.as_detections(self.classes_, search), picture, search)
-        found = self._finder(search)(picture, 0, np.zeros(0), search.jobs)
-        boxes = clip(found.boxes, (picture.width, picture.height))
-        found = replace(found, boxes=boxes, scores=rules[0].probability(found.scores))
-        return found[found.scores >= search.threshold].as_detections(self.classes_, search)
+            return replace(ending, rules=[ClassRule(voting_margin=0)] * len(self.classes_))
+        # OpenCV's groups are reported just as they are.
+        any_size = replace(search, min_size=None, max_size=None)
+        return replace(ending, rules=[KEEP_ALL] * len(self.classes_), search=any_size)

@@ -7,7 +7,7 @@ import numpy as np
 from partwise.core.arrays import Doubles, Floats
 from partwise.core.boxes import Size
 from partwise.core.workers import parallel_map
-from partwise.detect.base import Search
+from partwise.detect.options import SearchOptions
 from partwise.imaging.filters import as_colour
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.resample import interpolate
@@ -28,7 +28,7 @@ def _grey(planes: Floats) -> Floats:
     return np.floor(planes + np.float32(0.5))
 
 
-def _factors(size: Size, window: Size, search: Search) -> list[np.float32]:
+def _factors(size: Size, window: Size, search: SearchOptions) -> list[np.float32]:
     """By how much each level is shrunk. OpenCV never enlarges, but we do if asked."""
     step, least = search.scale_step or SCALE_STEP, search.min_size or window[1]
     factor = step ** math.ceil(math.log(np.clip(least / window[1], 1 / MAX_ENLARGEMENT, 1), step))
@@ -43,7 +43,9 @@ def _factors(size: Size, window: Size, search: Search) -> list[np.float32]:
     return [own for own, keep in zip(factors, wanted, strict=True) if keep]
 
 
-def raw_windows(cascade: Cascade, picture: Octaves, search: Search) -> tuple[Doubles, Doubles]:
+def raw_windows(
+    cascade: Cascade, picture: Octaves, search: SearchOptions
+) -> tuple[Doubles, Doubles]:
     """The boxes of the windows that pass, and by how much they pass the last stage."""
     grey, window, bands = _grey(picture.planes), cascade.size, []
     stripes = 0

@@ -7,7 +7,7 @@ import numpy as np
 from partwise.core.arrays import Doubles, Ints
 from partwise.core.boxes import centres, sizes
 from partwise.core.kernel import kernel
-from partwise.detect.scan import Hits
+from partwise.detect.candidates import Candidates
 
 ABSENT = -1.0  # the score of a component that is not found, and the lowest that counts
 _PROPOSING = -0.7
@@ -34,15 +34,15 @@ def _choose(
                 members[row, kind] = other
 
 
-def assemble(hits: Hits, kinds: Ints, ranges: Doubles) -> Ints:
+def assemble(hits: Candidates, kinds: Ints, ranges: Doubles) -> Ints:
     """For each hypothesis, the hit that stands for each component, or -1.
 
     Every good window proposes an object. A component may belong to it if the object that it
     predicts differs by no more than ``ranges[component]``: shares of the width, of the height, and
     of the scale.
     """
-    order = np.argsort(centres(hits.refined)[:, 0], kind="stable")
-    table = np.column_stack([centres(hits.refined), sizes(hits.refined), hits.scores])[order]
+    order = np.argsort(centres(hits.boxes)[:, 0], kind="stable")
+    table = np.column_stack([centres(hits.boxes), sizes(hits.boxes), hits.scores])[order]
     proposers = np.flatnonzero(table[:, 4] > _PROPOSING)
     reach = ranges[:, 0].max() * table[proposers, 2, None] * [-1, 1] + [0, 1e-9]
     spans = np.searchsorted(table[:, 0], table[proposers, :1] + reach)
@@ -55,16 +55,16 @@ def _bent(scores: Doubles) -> Doubles:
     return np.maximum(scores[..., None] - _KNEES, 0)
 
 
-def evidence(hits: Hits, members: Ints) -> Doubles:
+def evidence(hits: Candidates, members: Ints) -> Doubles:
     """What the combination classifier sees: a broken line in each component's score."""
     scores = np.append(hits.scores, ABSENT)[members]
     return _bent(scores).reshape(len(members), len(_KNEES) * members.shape[1])
 
 
-def agreed_boxes(hits: Hits, members: Ints) -> Doubles:
+def agreed_boxes(hits: Candidates, members: Ints) -> Doubles:
     weights = np.exp(_SHARPNESS * hits.scores[members].clip(max=10)) * (members >= 0)
     return np.einsum(
-        "nk,nkc->nc", weights / weights.sum(axis=1, keepdims=True), hits.refined[members]
+        "nk,nkc->nc", weights / weights.sum(axis=1, keepdims=True), hits.boxes[members]
     )
 
 
@@ -75,7 +75,7 @@ class Combiner:
     ranges: Doubles
     weights: Doubles
 
-    def score(self, hits: Hits, members: Ints) -> Doubles:
+    def score(self, hits: Candidates, members: Ints) -> Doubles:
         return np.einsum("nd,d->n", evidence(hits, members), self.weights[:-1]) + self.weights[-1]
 
     def contributions(self, scores: Doubles) -> Doubles:

@@ -1,21 +1,21 @@
 """The detector that combines a few named components."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from partwise.core.arrays import Doubles, Floats
 from partwise.core.boxes import as_boxes, sizes
-from partwise.core.dataset import Sample
+from partwise.core.dataset import Dataset
 from partwise.core.errors import require
 from partwise.core.model_file import ModelFile
 from partwise.core.workers import single_threaded_algebra
-from partwise.detect.base import Search
+from partwise.detect.base import Detector, Proposer
+from partwise.detect.candidates import Candidates
+from partwise.detect.options import SearchOptions
 from partwise.detect.scan import scan
-from partwise.detect.windows import Finder, Windows, spot_map
 from partwise.imaging.octaves import Octaves
 from partwise.methods.components.assembly import (
     ABSENT,
@@ -75,7 +75,7 @@ class ComponentDetector(TemplateDetector):
     hide: bool = True
 
     @classmethod
-    def published(cls, **settings: Any) -> Self:
+    def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """The components alone, on gradients, trained on the objects as they are."""
         recipe: dict[str, Any] = {
             "features": "hog31",
@@ -83,7 +83,7 @@ class ComponentDetector(TemplateDetector):
             "hide": False,
             "jitter": False,
         }
-        return cls(**recipe | settings)
+        return recipe
 
     @property
     def part_names_(self) -> list[str]:
@@ -105,7 +105,7 @@ class ComponentDetector(TemplateDetector):
             )
         return np.vstack([shares, [0, 0, 1, 1]]) if self.whole else shares
 
-    def _fit(self, dataset: Iterable[Sample], jobs: int | None) -> Self:
+    def _fit(self, dataset: Dataset, jobs: int | None) -> None:
         """Learn every class of the data set, each with the same regions."""
         regions, data = self._regions(), prepare(dataset, self.seed)
         space = self._choose_space(data)
@@ -119,40 +119,40 @@ class ComponentDetector(TemplateDetector):
             trainer = Trainer(data.samples, plans, space, recipe, jobs)
             self.combiners_, trained = learn_combination(trainer, regions, self.hide, trainer.run())
         self._adopt(trainer, trained)
-        return self
 
-    def _finder(self, search: Search) -> Finder:
+    def _proposer(self, search: SearchOptions) -> Proposer:
         bank, regions = self._bank(search), self._regions()
         count, named = len(regions), len(self.part_names_)
 
-        def find(picture: Octaves, angle: float, floors: Doubles, jobs: int | None) -> Windows:
-            pyramid, found = bank.pyramid(picture, angle), []
-            every = scan(pyramid, bank, ABSENT, jobs)
+        def propose(picture: Octaves, floors: Doubles, jobs: int | None) -> Candidates:
+            found = []
+            every = scan(bank.pyramid(picture), bank, ABSENT, jobs)
             for label, combiner in enumerate(self.combiners_):
-                hits = every[every.templates // count == label]
-                members = assemble(hits, hits.templates % count, combiner.ranges)
+                hits = every[every.labels == label]
+                members = assemble(hits, hits.column("sources") % count, combiner.ranges)
                 scores = combiner.score(hits, members)
                 members, scores = members[scores > floors[label]], scores[scores > floors[label]]
-                parts = regions_of(hits.boxes[members[:, :named]], regions[:named])
+                parts = regions_of(hits.column("windows")[members[:, :named]], regions[:named])
                 parts[members[:, :named] < 0] = np.nan
-                labels = np.full(len(scores), label)
                 found.append(
-                    Windows.upright(agreed_boxes(hits, members), scores, labels, labels, parts)
+                    Candidates.of_class(label, agreed_boxes(hits, members), scores, parts=parts)
                 )
-            return Windows.join(found).turned(angle, pyramid.to_picture)
+            return Candidates.join(found)
 
-        return find
+        return propose
 
-    def _heat(self, picture: Octaves, search: Search) -> Floats:
-        return spot_map(picture, self._finder(search), self.rules_, search)
+    def _heat(self, picture: Octaves, search: SearchOptions) -> Floats:
+        return Detector._heat(self, picture, search)
 
-    def _pack(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-        return {}, {
-            "ranges": np.array([own.ranges for own in self.combiners_]),
-            "combination": np.array([own.weights for own in self.combiners_]),
-        }
+    def _write(self, file: ModelFile) -> None:
+        super()._write(file)
+        file.add(
+            ranges=[combiner.ranges for combiner in self.combiners_],
+            combination=[combiner.weights for combiner in self.combiners_],
+        )
 
-    def _unpack(self, file: ModelFile) -> None:
+    def _read(self, file: ModelFile, extractor: Any) -> None:
+        super()._read(file, extractor)
         classes, count = len(self.classes_), len(self._regions())
         require(
             len(self.templates_) == classes * count, "its regions and templates differ in number"

@@ -10,7 +10,8 @@ from partwise.core.boxes import centres, clip, sizes
 from partwise.core.dataset import Sample
 from partwise.core.overlaps import overlapping
 from partwise.core.workers import parallel_map
-from partwise.detect.scan import Hits, scan
+from partwise.detect.candidates import Candidates
+from partwise.detect.scan import scan
 from partwise.imaging.decode import read_header
 from partwise.imaging.octaves import Octaves
 from partwise.learn.margin import fit_non_negative_svm
@@ -63,7 +64,7 @@ def learn_combination(
     """Train on the scores of components that have not seen the picture."""
     banks, count = [trainer.bank(own) for own in trainer.held_out], len(regions)
 
-    def look(number: int) -> list[Hits]:
+    def look(number: int) -> list[Candidates]:
         bank, sample = banks[trainer.folds[number]], trainer.samples[number]
         scans = [scan(trainer.scenes.pyramid(number), bank, ABSENT)]
         if hide and len(sample.boxes):
@@ -76,12 +77,12 @@ def learn_combination(
     samples = [trainer.samples[number] for number in trainer.pictures]
     combiners, calibrated = [], []
     for label, name in enumerate(trainer.classes):
-        own = [[hits[hits.templates // count == label] for hits in pair] for pair in scans]
+        own = [[hits[hits.column("sources") // count == label] for hits in pair] for pair in scans]
         ranges = _learn_ranges([pair[0] for pair in own], samples, name, count)
         combiner = Combiner(ranges, _learn_weights(own, samples, name, ranges))
         trials = []
         for (hits, *_), sample in zip(own, samples, strict=True):
-            members = assemble(hits, hits.templates % count, ranges)
+            members = assemble(hits, hits.column("sources") % count, ranges)
             scores = combiner.score(hits, members)
             order = np.argsort(-scores, kind="stable")
             boxes, rule = agreed_boxes(hits, members[order]), first.rules[label]
@@ -113,16 +114,16 @@ def _covered(
 
 
 def _learn_ranges(
-    scans: Sequence[Hits], samples: Sequence[Sample], name: str, count: int
+    scans: Sequence[Candidates], samples: Sequence[Sample], name: str, count: int
 ) -> Doubles:
     """How far each component's best window on an object may be from the object's box."""
     errors: list[list[Doubles]] = [[_USUAL_RANGE] for _ in range(count)]
     for hits, sample in zip(scans, samples, strict=True):
         objects = sample.objects(name)
-        for index, near, _ in overlapping(objects, hits.refined, 0.5).by_left():
+        for index, near, _ in overlapping(objects, hits.boxes, 0.5).by_left():
             box = objects[index]
-            kinds, firsts = np.unique(hits.templates[near] % count, return_index=True)
-            for kind, found in zip(kinds.tolist(), hits.refined[near][firsts], strict=True):
+            kinds, firsts = np.unique(hits.column("sources")[near] % count, return_index=True)
+            for kind, found in zip(kinds.tolist(), hits.boxes[near][firsts], strict=True):
                 shift = np.abs(centres(found) - centres(box)) / sizes(box)
                 errors[kind].append(np.append(shift, abs(sizes(found)[1] / sizes(box)[1] - 1)))
     ranges = np.array([np.percentile(own, _RANGE_PERCENTILE, axis=0) for own in errors])
@@ -130,7 +131,7 @@ def _learn_ranges(
 
 
 def _learn_weights(
-    scans: Sequence[list[Hits]], samples: Sequence[Sample], name: str, ranges: Doubles
+    scans: Sequence[list[Candidates]], samples: Sequence[Sample], name: str, ranges: Doubles
 ) -> Doubles:
     """Each object's best hypothesis is a positive, and every wrong one a negative."""
     count = len(ranges)
@@ -139,7 +140,7 @@ def _learn_weights(
     positives, negatives = [blank + 1], [blank]
     for pair, sample in zip(scans, samples, strict=True):
         for hits in pair:
-            members = assemble(hits, hits.templates % count, ranges)
+            members = assemble(hits, hits.column("sources") % count, ranges)
             rows, boxes = evidence(hits, members), clip(agreed_boxes(hits, members), _size(sample))
             negatives.append(rows[are_negative(boxes, sample, name)])
             for _, near, _ in overlapping(sample.objects(name), boxes, _RIGHT_IOU).by_left():

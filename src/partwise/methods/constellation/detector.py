@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
 from partwise.core.arrays import Doubles
 from partwise.core.boxes import mirrored
-from partwise.core.dataset import ImageLike, Sample
-from partwise.core.errors import PictureError, log, require, skip_picture
+from partwise.core.dataset import Dataset, ImageLike, Sample
+from partwise.core.errors import PictureError, log, require, require_fitted, skip_picture
 from partwise.core.model_file import ModelFile
 from partwise.core.workers import cluster, parallel_map, single_threaded_algebra
-from partwise.detect.base import Search
+from partwise.detect.base import Detector, Proposer
+from partwise.detect.candidates import Candidates
+from partwise.detect.options import SearchOptions
 from partwise.detect.reach import warn_if_too_small
 from partwise.detect.scoring import ClassRule
-from partwise.detect.windows import Finder, WindowDetector, Windows
 from partwise.features.catalogue import describe_extractor, local_extractor, restore_extractor
 from partwise.features.contrast_hog import ContrastHOG
 from partwise.features.local import GridPatches, LocalExtractor
@@ -48,7 +49,7 @@ _DETECTION_MARGIN = 60.0
 
 
 @dataclass(kw_only=True, eq=False)
-class ConstellationModel(WindowDetector):
+class ConstellationModel(Detector):
     """Learn an object's parts from pictures that show it somewhere, and pictures that do not.
 
     With ``h`` an assignment of regions to parts, a picture scores the likelihood ratio::
@@ -95,13 +96,13 @@ class ConstellationModel(WindowDetector):
     seed: int = 0
 
     @classmethod
-    def published(cls, **settings: Any) -> Self:
+    def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """30 salient regions a picture, as 15 principal components of 11 x 11 patches."""
         recipe: dict[str, Any] = {"features": "kadir-brady:patch", "regions": 30, "dimensions": 15}
         recipe |= {"trust": 1.0, "texture": False}
-        return cls(**recipe | settings)
+        return recipe
 
-    def _fit(self, dataset: Iterable[Sample], jobs: int | None) -> Self:
+    def _fit(self, dataset: Dataset, jobs: int | None) -> None:
         """A sample with any box shows the object, wherever that box is. The others do not."""
         require(
             self.parts in range(2, MAX_PARTS + 1), f"parts is {self.parts}, not 2 to {MAX_PARTS}."
@@ -155,9 +156,8 @@ class ConstellationModel(WindowDetector):
             self._calibrate(positives, negatives, jobs)
         self.zoom_ = float(np.median([read_grey(own, self.area_)[1] for own in kinds[0][:9]]))
         self.classes_, self.threshold_ = [label], 0.5
-        return self
 
-    def _sort(self, dataset: Iterable[Sample], jobs: int | None) -> tuple[str, list[list[Sample]]]:
+    def _sort(self, dataset: Iterable[Sample], jobs: int | None) -> tuple[str, list[Dataset]]:
         given = readable(dataset)
         names = list(given.counts())
         require(
@@ -245,7 +245,7 @@ class ConstellationModel(WindowDetector):
         Each picture is brought to the size of the training ones, so the object must fill about as
         much of it. `detect` also finds smaller ones.
         """
-        self._require_fitted()
+        require_fitted(self, "classes_")
 
         def attempt(image: ImageLike) -> float | PictureError:
             try:
@@ -261,7 +261,7 @@ class ConstellationModel(WindowDetector):
                 skip_picture(result)
             yield result if isinstance(result, float) else None
 
-    def _zoom(self, picture: Octaves, search: Search) -> float:
+    def _zoom(self, picture: Octaves, search: SearchOptions) -> float:
         fitting = math.sqrt(self.area_ / (picture.width * picture.height))
         places = np.array([[0, 0, self.describer_.least_size]])
         parts = self.model_.part_boxes(places, np.array([[0] + [-1] * (self.parts - 1)]))
@@ -272,27 +272,27 @@ class ConstellationModel(WindowDetector):
         warn_if_too_small(search.min_size or height / self.zoom_, height / most)
         return min(wanted or usual, most)
 
-    def _finder(self, search: Search) -> Finder:
+    def _propose(self, picture: Octaves, search: SearchOptions, floors: Doubles) -> Candidates:
+        return super()._propose(picture.grey(), search, floors)
+
+    def _proposer(self, search: SearchOptions) -> Proposer:
         require(
             search.scale_step is None,
             "A constellation has fixed steps of scale. Leave out --scale-step.",
         )
 
-        def find(picture: Octaves, angle: float, _: Doubles, jobs: int | None) -> Windows:
-            upright, to_picture = (
-                picture.grey().turned_back(angle) if angle else (picture.grey(), np.eye(2, 3))
-            )
+        def find(upright: Octaves, _: Doubles, jobs: int | None) -> Candidates:
             zoom = self._zoom(upright, search)
             sides = parallel_map(
                 lambda side: self._windows(upright, zoom, side),
                 (False, True)[: 1 + self.mirror_],
                 jobs,
             )
-            return Windows.join(list(sides)).turned(angle, to_picture)
+            return Candidates.join(sides)
 
         return find
 
-    def _windows(self, picture: Octaves, zoom: float, side: bool) -> Windows:
+    def _windows(self, picture: Octaves, zoom: float, side: bool) -> Candidates:
         regions = self.describer_(picture, zoom, side)
         hypotheses, ratios = hypotheses_by_place(
             self.model_, regions, self.regions, self.describer_.least_size, _DETECTION_MARGIN
@@ -304,13 +304,12 @@ class ConstellationModel(WindowDetector):
         parts[hypotheses < 0] = np.nan
         scores = (ratios - math.log(self.typical_regions_ * (1 + self.mirror_))) / _NATS_A_SCORE
         labels = np.zeros(len(scores), np.int64)
-        return Windows.upright(boxes, scores, labels, labels, parts)
+        return Candidates(boxes, scores, labels, parts=parts)
 
-    def _to_file(self) -> ModelFile:
+    def _write(self, file: ModelFile) -> None:
         model, describer = self.model_, self.describer_
         header = {
             "features": describe_extractor(describer.extractor),
-            "rules": [asdict(rule) for rule in self.rules_],
             "mirrored": bool(self.mirror_),
         }
         arrays = {
@@ -331,12 +330,12 @@ class ConstellationModel(WindowDetector):
             "covariance": model.shape.covariance,
             "sizes": np.array(sizes),
         }
-        return ModelFile(self.method, self._common_header() | header, arrays)
+        file.header.update(header)
+        file.add(**arrays)
 
-    @classmethod
-    def from_file(cls, file: ModelFile, extractor: Any = None) -> Self:
-        model = cls._from_common_header(file)
-        parts, model.rules_ = model.parts, model._rules_from(file)
+    def _read(self, file: ModelFile, extractor: Any) -> None:
+        model = self
+        parts = model.parts
         require(
             parts in range(2, MAX_PARTS + 1) and model.regions >= parts,
             "its parts are out of range",
@@ -370,4 +369,3 @@ class ConstellationModel(WindowDetector):
         model.model_ = Constellation(
             means, variances, shape, presence, math.log(crowding), float(model.trust)
         )
-        return model

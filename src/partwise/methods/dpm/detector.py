@@ -1,22 +1,14 @@
 """The deformable part model."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
-from numpy.typing import NDArray
-
-from partwise.core.arrays import objects
-from partwise.core.dataset import Sample
-from partwise.core.detections import Detections
+from partwise.core.dataset import Dataset
 from partwise.core.errors import require
 from partwise.core.model_file import ModelFile
-from partwise.core.soft_mask import SoftMask
-from partwise.core.workers import parallel_map, single_threaded_algebra
-from partwise.detect.base import Search
-from partwise.detect.windows import report
+from partwise.core.workers import single_threaded_algebra
+from partwise.detect.options import SearchOptions
 from partwise.features.hog31 import HOG31
-from partwise.imaging.octaves import Octaves
 from partwise.methods.dpm.star_bank import StarBank
 from partwise.methods.dpm.stars import MAX_REACH, Star
 from partwise.methods.dpm.storage import pack_stars, unpack_stars
@@ -25,9 +17,8 @@ from partwise.scanners.templates.base import SCALE_STEP, TemplateDetector
 from partwise.scanners.templates.training import Trainer
 from partwise.search.filter_bank import FilterBank
 from partwise.stages.outline.mean_masks import Masks, learn_masks
+from partwise.stages.outline.stage import Outlining
 from partwise.training.preparation import prepare
-
-_WORTH_SNAPPING = 0.05  # weaker detections keep the rough outline, which costs far less
 
 
 @dataclass(kw_only=True, eq=False)
@@ -76,14 +67,14 @@ class DeformablePartModel(TemplateDetector):
     exact: bool = False
 
     @classmethod
-    def published(cls, **settings: Any) -> Self:
+    def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """The paper's features, eight parts, no jitter, the latent SVM alone, and exact search."""
-        features = HOG31(interpolate=False, cell_size=settings.get("cell_size") or 8)
+        features = HOG31(interpolate=False, cell_size=given.get("cell_size") or 8)
         recipe: dict[str, Any] = {"features": features, "parts": 8, "reach": 4}
         recipe |= {"jitter": False, "root_share": 0, "borrow": False, "exact": True}
-        return cls(**recipe | settings)
+        return recipe
 
-    def _fit(self, dataset: Iterable[Sample], jobs: int | None) -> Self:
+    def _fit(self, dataset: Dataset, jobs: int | None) -> None:
         """Learn every class of the data set: first the roots, then the parts."""
         require(self.parts in (None, *range(1, 33)), f"parts is {self.parts}, not 1 to 32.")
         require(self.reach in range(MAX_REACH + 1), f"reach is {self.reach}, not 0 to {MAX_REACH}.")
@@ -109,35 +100,25 @@ class DeformablePartModel(TemplateDetector):
         if trainer.recipe.sides:
             flat = [side for own in flat for side in (own, own.mirrored())]
         self._keep(trainer.with_mirrors(trainer.filters), flat)
-        return self
 
     def _keep(self, stars: list[Star], masks: list[Masks]) -> None:
-        self.stars_, self.masks_, self.outlines = stars, masks, bool(masks)
-        self.templates_ = [replace(star.root, regression=None) for star in stars]
+        self.stars_, self.masks_ = stars, masks
+        self.stages_ = (Outlining(masks),) if masks else ()
+        self.templates_ = [
+            replace(star.root, regression=None, regression_bias=None) for star in stars
+        ]
         self.fine_space_ = self.space_.finer()
 
-    def _bank(self, search: Search) -> FilterBank:
+    def _bank(self, search: SearchOptions) -> FilterBank:
         spaces, step = (self.space_, self.fine_space_), search.scale_step or SCALE_STEP
         return StarBank(self.stars_, spaces, step, search.min_size, search.max_size, self.exact)
 
-    def _find(self, picture: Octaves, search: Search) -> Detections:
-        merged = self._merge(picture, search)
-        found = merged.as_detections(self.classes_, search)
+    def _write(self, file: ModelFile) -> None:
+        super()._write(file)
+        header, arrays = pack_stars(self.stars_, self.masks_)
+        file.header.update(header)
+        file.add(**arrays)
 
-        def outline(row: int) -> SoftMask:
-            own = merged[row]
-            snap = bool(own.scores >= _WORTH_SNAPPING)
-            masks = self.masks_[int(own.sources)]
-            return masks.figure(picture, own.boxes, own.parts, float(own.angles), snap)
-
-        if self.masks_:
-            found = replace(
-                found, figures=objects(parallel_map(outline, range(len(found)), search.jobs))
-            )
-        return report(found, picture, search)
-
-    def _pack(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-        return pack_stars(self.stars_, self.masks_)
-
-    def _unpack(self, file: ModelFile) -> None:
+    def _read(self, file: ModelFile, extractor: Any) -> None:
+        super()._read(file, extractor)
         self._keep(*unpack_stars(file, self.templates_))

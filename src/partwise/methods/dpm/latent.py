@@ -1,7 +1,6 @@
 """The latent values of the positives: each object's component, side, window and parts."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,22 +12,12 @@ from partwise.features.dense import FeatureSpace
 from partwise.imaging.octaves import Octaves
 from partwise.methods.dpm.stars import Star
 from partwise.scanners.templates.examples import Harvest
+from partwise.stages.outline.mean_masks import Choice
 from partwise.training.augment import cut_off
 
 _LATENT_IOU = 0.7
 _LEAST_IOU = 0.45
 _BORROWING_MARGIN = 1.0  # behind the best component's score
-
-
-class Choice(NamedTuple):
-    """A component's window on a picture's object. ``refined`` and ``parts`` are its `Hits`'."""
-
-    picture: int
-    number: int
-    box: Doubles
-    flipped: bool
-    refined: Doubles
-    parts: Doubles
 
 
 def choose_windows(
@@ -44,7 +33,7 @@ def choose_windows(
     rows = {component: harvest.rows_of(component) for component in components}
     every = np.concatenate(list(rows.values()))
     numbers = np.flatnonzero((sample.labels == name) & ~sample.ignore)
-    boxes = clip(hits.boxes[every], harvest.pyramid.size)
+    boxes = clip(hits.column("windows")[every], harvest.pyramid.size)
     for number, near, overlaps in overlapping(sample.boxes[numbers], boxes, _LEAST_IOU).by_left():
         # An object of an odd shape makes do with about the best overlap that there is.
         needed = min(_LATENT_IOU, 0.9 * overlaps.max())
@@ -57,14 +46,18 @@ def choose_windows(
             first = fitting[harvest.component_of(fitting) == component][:1]
             if len(first) and hits.scores[first[0]] >= best - borrow * _BORROWING_MARGIN:
                 hit, flipped = hits[first[0]], harvest.is_flipped(first[0])
-                parts = hit.parts[np.isfinite(hit.parts[:, 0])]
+                parts = (
+                    np.empty((0, 4))
+                    if hit.parts is None
+                    else hit.parts[np.isfinite(hit.parts[:, 0])]
+                )
                 chosen[component].append(
                     Choice(
                         harvest.picture,
                         int(numbers[number]),
-                        hit.boxes,
+                        hit.column("windows"),
                         flipped,
-                        hit.refined,
+                        hit.boxes,
                         parts,
                     )
                 )

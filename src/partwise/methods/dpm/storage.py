@@ -33,7 +33,7 @@ def pack_stars(
 def unpack_stars(file: ModelFile, roots: list[Template]) -> tuple[list[Star], list[Masks]]:
     require(len(file.header["stars"]) == len(roots), "its roots and stars differ in number")
     stars = [_unpack_star(file, number, root) for number, root in enumerate(roots)]
-    outlined = stars if "masks.0.mean" in file.arrays else []
+    outlined = stars if file.has("masks.0.mean") else []
     return stars, [_unpack_masks(file, f"masks.{k}", star) for k, star in enumerate(outlined)]
 
 
@@ -47,7 +47,7 @@ def _unpack_star(file: ModelFile, number: int, root: Template) -> Star:
     require(0 <= reach <= MAX_REACH and abs(floor) + abs(bias) < 1e30, f"{name} is out of range")
     length = vector_length(root, len(anchors), size)
     regression = None
-    if f"{name}.regression" in file.arrays:
+    if file.has(f"{name}.regression"):
         regression = file.array(f"{name}.regression", np.float32, 4, length)
     weights = file.array(f"{name}.weights", np.float32, length)
     offsets = file.array(f"{name}.regression_bias", np.float64, 4)

@@ -7,7 +7,7 @@ import numpy as np
 from partwise.core.arrays import Doubles, Floats
 from partwise.core.workers import parallel_map
 from partwise.detect.scan import scan
-from partwise.methods.dpm.latent import Choice, choose_windows, cut_positives, labelled_windows
+from partwise.methods.dpm.latent import choose_windows, cut_positives, labelled_windows
 from partwise.methods.dpm.parts import choose_part_count, seed_star
 from partwise.methods.dpm.star_bank import StarBank
 from partwise.methods.dpm.stars import MOVE_SCALE, Star
@@ -16,6 +16,7 @@ from partwise.scanners.templates.examples import Component, Harvest
 from partwise.scanners.templates.positives import place_positives
 from partwise.scanners.templates.training import Trainer
 from partwise.search.filter_bank import FilterBank
+from partwise.stages.outline.mean_masks import Choice
 from partwise.training.mining import Negative
 
 _LEAST_SQUARE_COST = 0.001

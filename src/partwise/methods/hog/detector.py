@@ -1,14 +1,13 @@
 """The sliding-window detector with HOG templates."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike
 
 from partwise.core.arrays import Doubles, Floats
-from partwise.core.dataset import ImageLike, Sample
-from partwise.core.errors import require
+from partwise.core.dataset import Dataset, ImageLike
+from partwise.core.errors import require, require_fitted
 from partwise.core.workers import single_threaded_algebra
 from partwise.detect.scoring import ClassRule
 from partwise.features.dalal_triggs import DalalTriggsHOG
@@ -64,11 +63,11 @@ class HOGDetector(TemplateDetector):
     refine: bool = True
 
     @classmethod
-    def published(cls, **settings: Any) -> Self:
+    def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Dalal and Triggs's features in one symmetric window, without jitter or regression."""
         recipe: dict[str, Any] = {"features": "dalal-triggs", "cell_size": 8, "components": 1}
         recipe |= {"sides": False, "jitter": False, "refine": False}
-        return cls(**recipe | settings)
+        return recipe
 
     @classmethod
     def from_opencv(
@@ -93,7 +92,7 @@ class HOGDetector(TemplateDetector):
         model.classes_, model.threshold_ = [label], 0.5
         return model
 
-    def _fit(self, dataset: Iterable[Sample], jobs: int | None) -> Self:
+    def _fit(self, dataset: Dataset, jobs: int | None) -> None:
         """Learn every class of the data set. Its pictures' other parts serve as negatives."""
         data = prepare(dataset, self.seed)
         space = self._choose_space(data)
@@ -102,7 +101,6 @@ class HOGDetector(TemplateDetector):
         with single_threaded_algebra():
             trainer = Trainer(data.samples, plans, space, recipe, jobs)
             self._adopt(trainer, trainer.run())
-        return self
 
     def _make_space(
         self, features: str | DenseExtractor, extents: list[Doubles], bands: int = 3
@@ -122,6 +120,6 @@ class HOGDetector(TemplateDetector):
 
         Entry ``[i, j]`` belongs to the window whose top left pixel is ``cell_size * (j, i)``.
         """
-        self._require_fitted()
+        require_fitted(self, "classes_")
         grid = self.space_.describe(as_image(image))
         return FilterBank(self.templates_, self.space_, SCALE_STEP).scores_inside(grid)

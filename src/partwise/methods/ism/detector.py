@@ -1,21 +1,20 @@
 """The detector that votes, outlines and verifies."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
-from partwise.core.arrays import Floats, objects
-from partwise.core.dataset import Sample
-from partwise.core.detections import Detections
+from partwise.core.arrays import Doubles, Floats
+from partwise.core.dataset import Dataset
 from partwise.core.errors import require, warn
 from partwise.core.model_file import ModelFile
-from partwise.core.workers import parallel_map, single_threaded_algebra
-from partwise.detect.base import Detector, Search
+from partwise.core.workers import single_threaded_algebra
+from partwise.detect.base import Detector, Proposer
+from partwise.detect.candidates import Candidates
+from partwise.detect.options import SearchOptions
 from partwise.detect.reach import warn_if_too_small
-from partwise.detect.windows import report
 from partwise.features.catalogue import dense_extractor, local_extractor
 from partwise.features.dense import FeatureSpace
 from partwise.features.local import GridPatches, LocalExtractor
@@ -24,6 +23,7 @@ from partwise.methods.ism.geometry import CELLS_A_SIDE
 from partwise.methods.ism.storage import pack, unpack
 from partwise.methods.ism.tiles import propose_in_tiles
 from partwise.methods.ism.training import Recipe, Trainer
+from partwise.methods.ism.verification import Verification, as_table
 from partwise.training.mirroring import decide_mirroring
 from partwise.training.preparation import Prepared, prepare
 from partwise.training.sizes import choose_cell_size
@@ -83,7 +83,6 @@ class ImplicitShapeModel(Detector):
     """
 
     method: ClassVar[str] = "ism"
-    outlines = True
 
     features: str | LocalExtractor | None = None
     clustering: str = "k-means"
@@ -97,7 +96,7 @@ class ImplicitShapeModel(Detector):
     seed: int = 0
 
     @classmethod
-    def published(cls, **settings: Any) -> Self:
+    def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """SIFT at interest points, an agglomerative codebook, and no discriminative learning."""
         recipe: dict[str, Any] = {
             "features": "hessian-laplace:sift",
@@ -105,9 +104,9 @@ class ImplicitShapeModel(Detector):
             "words": 2000,
         }
         recipe |= {"max_margin": False, "rescore": False, "snap": False}
-        return cls(**recipe | settings)
+        return recipe
 
-    def _fit(self, dataset: Iterable[Sample], jobs: int | None) -> Self:
+    def _fit(self, dataset: Dataset, jobs: int | None) -> None:
         """Learn every class of the data set. Objects without a mask get an estimated one."""
         require(
             self.words in range(1, 100_001), f"words is {self.words}, but it must be 1 to 100,000."
@@ -136,10 +135,10 @@ class ImplicitShapeModel(Detector):
                 data.samples, list(data.extents), recipe, jobs
             ).run()
         self.classes_ = list(data.extents)
+        self._adopt_model()
         self.thresholds_ = dict(zip(self.classes_, thresholds, strict=True))
-        return self
 
-    def _side_ranges(self, search: Search) -> list[tuple[float, float]]:
+    def _side_ranges(self, search: SearchOptions) -> list[tuple[float, float]]:
         """For each class, the least and the most that the root of an object's area may be."""
         require(
             search.angles is None and search.scale_step is None,
@@ -156,40 +155,28 @@ class ImplicitShapeModel(Detector):
             ranges.append((max(least, smallest), most))
         return ranges
 
-    def _find(self, picture: Octaves, search: Search) -> Detections:
-        model, ranges = self.model_, self._side_ranges(search)
-        # Verification only lowers a rescored hypothesis, so the hopeless need no outline.
-        floor = min(own.rule.raw_score(search.threshold) for own in model.classes)
-        candidates = [
-            own
-            for own in propose_in_tiles(model, picture, ranges, search.jobs)
-            if own.worth >= floor or not model.classes[own.label].rescorer
-        ]
-        chosen = model.select(picture, candidates, jobs=search.jobs)
-        scores = np.array(
-            [model.classes[own.label].rule.probability(np.array(own.worth)) for own, _ in chosen]
-        )
-        order = [
-            k for k in np.argsort(-scores, kind="stable").tolist() if scores[k] >= search.threshold
-        ]
-        chosen = [chosen[k] for k in order]
-        found_all = Detections(
-            np.array([own.box for own, _ in chosen]),
-            scores[order],
-            np.array([self.classes_[own.label] for own, _ in chosen], str),
-            figures=objects(
-                parallel_map(lambda pair: model.figure(picture, *pair), chosen, search.jobs)
-            ),
-            voters=objects(own.voters for own, _ in chosen),
-            poses=np.array([*self.poses_, ""])[[own.pose for _, own in chosen]]
-            if self.poses_
-            else None,
-        )
-        return report(found_all, picture, search)
+    def _adopt_model(self) -> None:
+        # Hypotheses were suppressed before they were verified, and all that are left stay.
+        self.rules_ = [replace(model.rule, max_iou=1, max_cover=1) for model in self.model_.classes]
+        self.stages_ = (Verification(self.model_, self.poses_),)
 
-    def _heat(self, picture: Octaves, search: Search) -> Floats:
+    def _proposer(self, search: SearchOptions) -> Proposer:
+        model, ranges = self.model_, self._side_ranges(search)
+
+        def propose(picture: Octaves, floors: Doubles, jobs: int | None) -> Candidates:
+            # Verification only lowers a rescored hypothesis, so the hopeless need no outline.
+            found = [
+                one
+                for one in propose_in_tiles(model, picture, ranges, jobs)
+                if one.worth >= floors.min() or not model.classes[one.label].rescorer
+            ]
+            return as_table(found)
+
+        return propose
+
+    def _heat(self, picture: Octaves, search: SearchOptions) -> Floats:
         """Each pixel takes the highest score of a figure that covers it."""
-        found = self._find(picture, search)
+        found = self._find(picture, search, self._ending(search))
         heat = np.zeros((picture.height, picture.width), np.float32)
         for figure, score in zip(
             found.figures if found.figures is not None else (), found.scores, strict=True
@@ -198,17 +185,14 @@ class ImplicitShapeModel(Detector):
             np.maximum(heat[place], probability * score, out=heat[place])
         return heat
 
-    def _to_file(self) -> ModelFile:
+    def _write(self, file: ModelFile) -> None:
         header, arrays = pack(self.model_)
-        return ModelFile(
-            self.method, {**self._common_header(), **header, "poses": self.poses_}, arrays
-        )
+        file.header.update(header, poses=self.poses_)
+        file.add(**arrays)
 
-    @classmethod
-    def from_file(cls, file: ModelFile, extractor: Any = None) -> Self:
-        model = cls._from_common_header(file)
-        model.poses_ = list(map(str, file.header["poses"]))
-        model.model_ = unpack(file, extractor, len(model.poses_))
+    def _read(self, file: ModelFile, extractor: Any) -> None:
+        self.poses_ = list(map(str, file.header["poses"]))
+        self.model_ = unpack(file, extractor, len(self.poses_))
         if "features" not in file.header["settings"]:
-            model.features = model.model_.extractor
-        return model
+            self.features = self.model_.extractor
+        self._adopt_model()

@@ -1,26 +1,25 @@
 """The detector that returns an object's points."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from partwise.core.arrays import Doubles
 from partwise.core.boxes import as_boxes, sizes
-from partwise.core.dataset import ImageLike, Sample
-from partwise.core.detections import Detections
-from partwise.core.errors import require
+from partwise.core.dataset import Dataset, ImageLike
+from partwise.core.errors import require, require_fitted
 from partwise.core.model_file import ModelFile
-from partwise.core.workers import parallel_map, single_threaded_algebra
-from partwise.detect.base import Search
-from partwise.detect.windows import report
+from partwise.core.workers import single_threaded_algebra
+from partwise.detect.candidates import Candidates
+from partwise.detect.options import SearchOptions
 from partwise.imaging.octaves import Octaves
 from partwise.scanners.templates.base import TemplateDetector
 from partwise.scanners.templates.training import Trainer
 from partwise.stages.landmarks.learning import has_points, learn_landmarks
 from partwise.stages.landmarks.springs import depths_of
+from partwise.stages.landmarks.stage import LandmarkPlacing
 from partwise.stages.landmarks.structure import Landmarks, Structure
 from partwise.training.preparation import prepare
 
@@ -63,12 +62,12 @@ class PictorialStructure(TemplateDetector):
     realign: bool = True
 
     @classmethod
-    def published(cls, **settings: Any) -> Self:
+    def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """One search, on gradients alone. The paper has no recipe for finding the objects."""
         recipe: dict[str, Any] = {"features": "hog31", "realign": False}
-        return cls(**recipe | settings)
+        return recipe
 
-    def _fit(self, dataset: Iterable[Sample], jobs: int | None) -> Self:
+    def _fit(self, dataset: Dataset, jobs: int | None) -> None:
         """Learn every class of the data set. Each needs some objects with ``points``."""
         require(self.graph in ("tree", "star"), f"graph is {self.graph!r}, not 'tree' or 'star'.")
         data = prepare(dataset, self.seed)
@@ -101,12 +100,12 @@ class PictorialStructure(TemplateDetector):
                 for label in data.extents
             ]
         self._adopt(trainer, trained)
-        self.part_names_, self.landmarks_, self._fine_space = names, landmarks, space.finer()
-        return self
+        self.part_names_, self.landmarks_ = names, landmarks
+        self.stages_ = (LandmarkPlacing(names, landmarks, space.finer()),)
 
     def locate(self, image: ImageLike, boxes: ArrayLike, label: str | None = None) -> Doubles:
         """The points of objects whose boxes are known, in shape (boxes, points, 2)."""
-        self._require_fitted()
+        require_fitted(self, "classes_")
         known = as_boxes(boxes)
         require(
             np.isfinite(known).all() and (sizes(known) > 0).all(), "Every box must have an area."
@@ -115,41 +114,14 @@ class PictorialStructure(TemplateDetector):
             label in self.classes_ or (label is None and len(self.classes_) == 1),
             f"label is {label!r}, but it must be one of: {', '.join(self.classes_)}.",
         )
-        labels = np.full(len(known), label or self.classes_[0])
-        return self._points(Octaves.of(image), known, labels, np.zeros(len(known)), 1)
-
-    def _points(
-        self,
-        picture: Octaves,
-        boxes: Doubles,
-        labels: NDArray[np.str_],
-        angles: Doubles,
-        jobs: int | None,
-    ) -> Doubles:
-        points = np.full((len(boxes), len(self.part_names_), 2), np.nan)
-
-        def place(row: int) -> None:
-            own = self.landmarks_[self.classes_.index(labels[row])]
-            points[row, own.columns] = own.locate(
-                picture, self._fine_space, boxes[row], angles[row]
-            )
-
-        list(parallel_map(place, range(len(boxes)), jobs))
-        return points
-
-    def _find(self, picture: Octaves, search: Search) -> Detections:
-        merged = self._merge(picture, search)
-        # The points are sought in the boxes as they were before clipping.
-        unclipped = np.column_stack([merged.boxes, merged.angles])
-        found = replace(merged.as_detections(self.classes_, search), parts=unclipped)
-        found = report(found, picture, search)
-        assert found.parts is not None
-        points = self._points(
-            picture, found.parts[:, :4], found.labels, found.parts[:, 4], search.jobs
+        found = Candidates.of_class(
+            self.classes_.index(label or self.classes_[0]), known, np.ones(len(known))
         )
-        return replace(found, parts=points)
+        search = SearchOptions(threshold=0, jobs=1)
+        return self.stages_[0].describe(Octaves.of(image), found, search).column("parts")
 
-    def _pack(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    def _write(self, file: ModelFile) -> None:
+        super()._write(file)
         arrays: dict[str, NDArray[Any]] = {}
         for label, landmarks in enumerate(self.landmarks_):
             arrays[f"points.{label}.extent"] = landmarks.extent
@@ -158,11 +130,13 @@ class PictorialStructure(TemplateDetector):
                 for own in fields(structure):
                     value = np.atleast_1d(getattr(structure, own.name))
                     arrays[f"points.{label}.{number}.{own.name}"] = value
-        return {"points": self.part_names_}, arrays
+        file.header["points"] = self.part_names_
+        file.add(**arrays)
 
-    def _unpack(self, file: ModelFile) -> None:
+    def _read(self, file: ModelFile, extractor: Any) -> None:
+        super()._read(file, extractor)
         self.part_names_, self.landmarks_ = list(map(str, file.header["points"])), []
-        self._fine_space = self.space_.finer()
+        self.stages_ = (LandmarkPlacing(self.part_names_, self.landmarks_, self.space_.finer()),)
         for label in range(len(self.classes_)):
             extent = file.array(f"points.{label}.extent", np.float64, 2)
             columns = file.indices(f"points.{label}.columns", 0, len(self.part_names_), None)

@@ -1,7 +1,7 @@
 """The detector with small networks of local receptive fields."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,8 @@ from partwise.core.boxes import Size, rotation
 from partwise.core.errors import require
 from partwise.core.model_file import ModelFile
 from partwise.core.workers import parallel_map
-from partwise.detect.base import Search
-from partwise.detect.windows import Finder, Windows
+from partwise.detect.candidates import Candidates
+from partwise.detect.options import SearchOptions
 from partwise.features.lighting import correct_lighting
 from partwise.imaging.octaves import Octaves
 from partwise.learn.network import Network
@@ -122,10 +122,10 @@ class RowleyDetector(PatchDetector):
     gate: bool = True
 
     @classmethod
-    def published(cls, **settings: Any) -> Self:
+    def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Two networks of 78 hidden units at every window, and the router."""
         recipe: dict[str, Any] = {"copies": 3, "router": True, "gate": False, "shapes": 1}
-        return cls(**recipe | settings)
+        return recipe
 
     def _recipe(self, mirror: bool) -> Recipe:
         require(self.networks in range(1, 9), f"networks is {self.networks}, not 1 to 8.")
@@ -153,19 +153,14 @@ class RowleyDetector(PatchDetector):
             unpack_network(file.part("router"), pixels, len(_DIRECTIONS)) if self.router else None,
         )
 
-    def _finder(self, search: Search) -> Finder:
-        upright, first = super()._finder(search), search.turns[0]
-        if not (self.router and search.angles):
-            return upright
+    def _propose(self, picture: Octaves, search: SearchOptions, floors: Doubles) -> Candidates:
+        if self.router and search.angles:  # one routed scan serves all angles
+            return self._proposer(search)(picture.grey(), floors, search.jobs)
+        return super()._propose(picture, search, floors)
 
-        def find(picture: Octaves, angle: float, floors: Doubles, jobs: int | None) -> Windows:
-            # One routed scan serves all angles, so the calls for the others find nothing.
-            found = upright(picture, 0, floors, search.jobs) if angle == first else None
-            return found or Windows.upright(np.empty((0, 4)), np.empty(0), *np.empty((2, 0), int))
-
-        return find
-
-    def _windows(self, view: View, picture: Octaves, search: Search, jobs: int | None) -> Windows:
+    def _windows(
+        self, view: View, picture: Octaves, search: SearchOptions, jobs: int | None
+    ) -> Candidates:
         if not (self.router and search.angles):
             return super()._windows(view, picture, search, jobs)
         (least, most), size, committee = search.angles, view.cascade.size, view.classifier
@@ -191,7 +186,4 @@ class RowleyDetector(PatchDetector):
 
         bands = view.bands(picture, search.scale_step, search.min_size, search.max_size)
         table = np.concatenate([np.empty((0, 6)), *parallel_map(route, bands, jobs)])
-        labels = np.full(len(table), view.label)
-        return replace(
-            Windows.upright(table[:, :4], table[:, 4], labels, labels), angles=table[:, 5]
-        )
+        return Candidates.of_class(view.label, table[:, :4], table[:, 4], angles=table[:, 5])

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -161,10 +161,10 @@ class SchneidermanKanadeDetector(PatchDetector):
     gate: bool = True
 
     @classmethod
-    def published(cls, **settings: Any) -> Self:
+    def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Every window goes to the coarsest tables."""
         recipe: dict[str, Any] = {"gate": False, "shapes": 1}
-        return cls(**recipe | settings)
+        return recipe
 
     def _recipe(self, mirror: bool) -> Recipe:
         return Recipe(mirror=mirror, seed=self.seed, learn=self._learn, gate=self.gate)

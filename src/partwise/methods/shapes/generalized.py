@@ -12,7 +12,7 @@ from partwise.core.boxes import bounds
 from partwise.core.dataset import ImageLike
 from partwise.core.errors import require
 from partwise.core.workers import parallel_map
-from partwise.detect.base import check_angles
+from partwise.detect.options import check_angles
 from partwise.detect.reach import tail_passes
 from partwise.features.edges import Edges, find_edges
 from partwise.imaging.decode import as_image

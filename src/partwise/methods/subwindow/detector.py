@@ -1,21 +1,21 @@
 """The detector that searches all boxes for a sum of visual words."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
 from partwise.core.arrays import Doubles
-from partwise.core.dataset import Dataset, Sample
+from partwise.core.dataset import Dataset
 from partwise.core.errors import require
 from partwise.core.model_file import ModelFile
 from partwise.core.workers import parallel_map, single_threaded_algebra
-from partwise.detect.base import Search
+from partwise.detect.base import Detector, Proposer
+from partwise.detect.candidates import Candidates
+from partwise.detect.options import SearchOptions
 from partwise.detect.reach import PLAUSIBLE_SCORE, warn_if_too_small
 from partwise.detect.scoring import rule_from_boxes
-from partwise.detect.windows import Finder, WindowDetector, Windows
 from partwise.encode.codebook import Codebook
 from partwise.features.catalogue import (
     dense_extractor,
@@ -25,7 +25,6 @@ from partwise.features.catalogue import (
 )
 from partwise.features.local import GridPatches, LocalExtractor
 from partwise.imaging.octaves import Octaves
-from partwise.imaging.samples import decodable
 from partwise.methods.subwindow.model import Searcher
 from partwise.methods.subwindow.training import CONTEXT, CROP_CONTEXT, Trainer, learn_codebook
 from partwise.methods.subwindow.words import BOX_SIDE, CELL, Tile, Vocabulary, plan_tiles
@@ -36,7 +35,7 @@ from partwise.training.preparation import prepare
 
 
 @dataclass(kw_only=True, eq=False)
-class SubwindowDetector(WindowDetector):
+class SubwindowDetector(Detector):
     """Find the boxes whose visual words add up to the most, among boxes of all shapes.
 
     With ``c(i)`` the cells of a pyramid over the box in which feature ``i`` lies::
@@ -77,12 +76,12 @@ class SubwindowDetector(WindowDetector):
     seed: int = 0
 
     @classmethod
-    def published(cls, **settings: Any) -> Self:
+    def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Counts of 1,000 words, and the search's own score."""
         recipe: dict[str, Any] = {"words": 1000, "residuals": False, "rescore": False}
-        return cls(**recipe | settings)
+        return recipe
 
-    def _fit(self, dataset: Iterable[Sample], jobs: int | None) -> Self:
+    def _fit(self, dataset: Dataset, jobs: int | None) -> None:
         """Learn every class of the data set, on one codebook."""
         require(self.levels in range(4), f"levels is {self.levels}, not 0 to 3.")
         most = 100_000 // 4**self.levels // (16 if self.residuals else 1)
@@ -96,7 +95,7 @@ class SubwindowDetector(WindowDetector):
             )
         elif isinstance(extractor, str):
             extractor = local_extractor(extractor, CELL, data.bands)
-        samples, names = decodable(data.samples, jobs), list(data.extents)
+        samples, names = data.samples, list(data.extents)
         require(
             set(names) == set(Dataset(samples).counts()), "The pictures of a class cannot be read."
         )
@@ -117,9 +116,8 @@ class SubwindowDetector(WindowDetector):
         self.rules_, thresholds = map(list, zip(*calibrated, strict=True))
         self.classes_, self.searchers_ = names, searchers
         self.thresholds_ = dict(zip(names, thresholds, strict=True))
-        return self
 
-    def _finder(self, search: Search) -> Finder:
+    def _proposer(self, search: SearchOptions) -> Proposer:
         require(
             search.scale_step is None,
             "The subwindow method tries every size. Leave out --scale-step.",
@@ -132,8 +130,7 @@ class SubwindowDetector(WindowDetector):
             warn_if_too_small(search.min_size, BOX_SIDE / MAX_ENLARGEMENT / narrow)
             ranges.append((max(least, BOX_SIDE / MAX_ENLARGEMENT), most))
 
-        def find(picture: Octaves, angle: float, _: Doubles, jobs: int | None) -> Windows:
-            upright, to_picture = picture.turned_back(angle) if angle else (picture, np.eye(2, 3))
+        def find(upright: Octaves, _: Doubles, jobs: int | None) -> Candidates:
             overlap = max(own.longest for own in self.searchers_)
             wanted = [plan_tiles(upright, *own, overlap) for own in ranges]
 
@@ -149,17 +146,14 @@ class SubwindowDetector(WindowDetector):
             tiles = sorted({tile for own in wanted for tile in own}, reverse=True)
             table = np.concatenate([np.empty((0, 6)), *parallel_map(look, tiles, jobs)])
             labels = table[:, 5].astype(np.int64)
-            return Windows.upright(table[:, :4], table[:, 4], labels, labels).turned(
-                angle, to_picture
-            )
+            return Candidates(table[:, :4], table[:, 4], labels)
 
         return find
 
-    def _to_file(self) -> ModelFile:
+    def _write(self, file: ModelFile) -> None:
         vocabulary = self.searchers_[0].vocabulary
         header = {
             "features": describe_extractor(vocabulary.extractor),
-            "rules": [asdict(rule) for rule in self.rules_],
         }
         arrays = {
             name: np.array([getattr(own, name) for own in self.searchers_])
@@ -173,14 +167,12 @@ class SubwindowDetector(WindowDetector):
                 "second_biases",
             )
         }
-        return ModelFile(
-            self.method, self._common_header() | header, vocabulary.codebook.arrays() | arrays
-        )
+        file.header.update(header)
+        file.add(**vocabulary.codebook.arrays() | arrays)
 
-    @classmethod
-    def from_file(cls, file: ModelFile, extractor: Any = None) -> Self:
-        model = cls._from_common_header(file)
-        model.rules_, count = model._rules_from(file), len(model.classes_)
+    def _read(self, file: ModelFile, extractor: Any) -> None:
+        model = self
+        count = len(model.classes_)
         require(model.levels in range(4), "its levels are out of range")
         features = restore_extractor(file.header["features"], extractor)
         if "features" not in file.header["settings"]:
@@ -208,4 +200,3 @@ class SubwindowDetector(WindowDetector):
         model.searchers_ = [
             Searcher(vocabulary, *own) for own in zip(aspects, least, *columns, strict=True)
         ]
-        return model

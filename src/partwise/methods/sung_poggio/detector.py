@@ -1,7 +1,7 @@
 """The detector that measures a window's distances to prototypes."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -99,10 +99,10 @@ class SungPoggioDetector(PatchDetector):
     gate: bool = True
 
     @classmethod
-    def published(cls, **settings: Any) -> Self:
+    def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Six prototypes of each kind with 75 axes, at every window."""
         recipe: dict[str, Any] = {"prototypes": 6, "axes": 75, "gate": False, "shapes": 1}
-        return cls(**recipe | settings)
+        return recipe
 
     def _recipe(self, mirror: bool) -> Recipe:
         require(self.prototypes in range(1, 101), f"prototypes is {self.prototypes}, not 1 to 100.")

@@ -1,25 +1,24 @@
 """The detector that every classifier of grey windows plugs into."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from partwise.core.arrays import Doubles
 from partwise.core.boxes import Size, clip, log_aspects, sizes
-from partwise.core.dataset import Sample
-from partwise.core.detections import Detections
+from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import log, require
 from partwise.core.model_file import ModelFile
 from partwise.core.workers import parallel_map, single_threaded_algebra
-from partwise.detect.base import Search
+from partwise.detect.base import Detector, Proposer
+from partwise.detect.candidates import Candidates
+from partwise.detect.options import SearchOptions
 from partwise.detect.scoring import ClassRule, merge_windows, rule_from_boxes
-from partwise.detect.windows import Finder, WindowDetector, Windows, find_objects, report
 from partwise.evaluate.detection import deal_folds
 from partwise.imaging.octaves import Octaves
-from partwise.imaging.samples import decodable
 from partwise.scanners.patches.examples import plan_views, read_grey
 from partwise.scanners.patches.storage import pack_views, unpack_views
 from partwise.scanners.patches.training import Recipe, ViewTrainer
@@ -36,7 +35,7 @@ _AGREEING_IOU = 0.5
 
 
 @dataclass(kw_only=True, eq=False)
-class PatchDetector(WindowDetector):
+class PatchDetector(Detector):
     """`CascadeDetector` describes the settings and the attributes."""
 
     shapes: int | None = None
@@ -51,12 +50,12 @@ class PatchDetector(WindowDetector):
         """A view's classifier, from the arrays that it gave."""
         return None
 
-    def _fit(self, dataset: Iterable[Sample], jobs: int | None) -> Self:
+    def _fit(self, dataset: Dataset, jobs: int | None) -> None:
         """Learn every class. Some pictures are held out at first, to calibrate the scores."""
         require(self.shapes in (None, *range(1, 9)), f"shapes is {self.shapes}, not 1 to 8.")
         require(self.side in (None, *range(10, 49)), f"side is {self.side}, not 10 to 48.")
         data = prepare(dataset, self.seed, _MAX_CROPS)
-        samples = decodable(data.samples, jobs)
+        samples = data.samples
         recipe = self._recipe(decide_mirroring(self.mirror, samples))
         names = list(data.extents)
         plans = [
@@ -80,7 +79,6 @@ class PatchDetector(WindowDetector):
                 reasons = self._train(plans, samples, recipe, jobs)
         for view, reason in zip(self.views_, reasons, strict=True):
             log.info(f"Mining for {names[view.label]} stopped {reason}.")
-        return self
 
     def _train(
         self, plans: list[list[View]], samples: list[Sample], recipe: Recipe, jobs: int | None
@@ -99,11 +97,11 @@ class PatchDetector(WindowDetector):
         return [reason for _, reason in trained]
 
     def _calibrate(self, samples: list[Sample], jobs: int | None) -> None:
-        finder = self._finder(Search(threshold=0))
+        finder = self._proposer(SearchOptions(threshold=0))
 
         def attempt(sample: Sample) -> list[Trial]:
             picture = read_grey(sample)
-            found = finder(picture, 0, np.zeros(0), 1)
+            found = finder(picture, np.zeros(0), 1)
             boxes = clip(found.boxes, (picture.width, picture.height))
             return [
                 Trial.judge(boxes[own], found.scores[own], sample, name)
@@ -117,41 +115,32 @@ class PatchDetector(WindowDetector):
         self.thresholds_ = dict(zip(self.classes_, thresholds, strict=True))
         self.suspects_ = list_suspects(samples, self.classes_, self.rules_, trials)
 
-    def _windows(self, view: View, picture: Octaves, search: Search, jobs: int | None) -> Windows:
+    def _windows(
+        self, view: View, picture: Octaves, search: SearchOptions, jobs: int | None
+    ) -> Candidates:
         bands = view.bands(picture, search.scale_step, search.min_size, search.max_size)
         boxes, scores = view.find(picture, bands, jobs)
-        labels = np.full(len(scores), view.label)
-        return Windows.upright(boxes, scores, labels, labels)
+        return Candidates.of_class(view.label, boxes, scores)
 
-    def _finder(self, search: Search) -> Finder:
-        def find(picture: Octaves, angle: float, _: Doubles, jobs: int | None) -> Windows:
-            grey, to_picture = picture.grey(), np.eye(2, 3)
-            if angle:
-                grey, to_picture = grey.turned_back(angle)
-            found = Windows.join([self._windows(own, grey, search, jobs) for own in self.views_])
-            pooled = [
+    def _propose(self, picture: Octaves, search: SearchOptions, floors: Doubles) -> Candidates:
+        return super()._propose(picture.grey(), search, floors)
+
+    def _proposer(self, search: SearchOptions) -> Proposer:
+        def propose(grey: Octaves, _: Doubles, jobs: int | None) -> Candidates:
+            found = Candidates.join(self._windows(view, grey, search, jobs) for view in self.views_)
+            return Candidates.join(
                 _pooled(found[found.labels == label], rule)
                 for label, rule in enumerate(self.rules_)
-            ]
-            return Windows.join(pooled).turned(angle, to_picture)
+            )
 
-        return find
+        return propose
 
-    def _find(self, picture: Octaves, search: Search) -> Detections:
-        merged = find_objects(picture.grey(), self._finder(search), self.rules_, search)
-        return report(merged.as_detections(self.classes_, search), picture, search)
+    def _write(self, file: ModelFile) -> None:
+        file.header["views"], arrays = pack_views(self.views_)
+        file.add(**arrays)
 
-    def _to_file(self) -> ModelFile:
-        entries, arrays = pack_views(self.views_)
-        header = {"rules": [asdict(rule) for rule in self.rules_], "views": entries}
-        return ModelFile(self.method, self._common_header() | header, arrays)
-
-    @classmethod
-    def from_file(cls, file: ModelFile, extractor: Any = None) -> Self:
-        model = cls._from_common_header(file)
-        model.rules_ = model._rules_from(file)
-        model.views_ = unpack_views(file, len(model.classes_), model._restore)
-        return model
+    def _read(self, file: ModelFile, extractor: Any) -> None:
+        self.views_ = unpack_views(file, len(self.classes_), self._restore)
 
 
 def _members(views: list[View], samples: Sequence[Sample], names: list[str]) -> Any:
@@ -163,11 +152,11 @@ def _members(views: list[View], samples: Sequence[Sample], names: list[str]) -> 
     return np.abs(gaps).argmin(axis=1) == np.c_[: len(views)]
 
 
-def _pooled(found: Windows, rule: ClassRule) -> Windows:
+def _pooled(found: Candidates, rule: ClassRule) -> Candidates:
     """Merge one class's windows. An object is seen by many, and a false alarm by few."""
     kept, boxes, angles = merge_windows(found.boxes, found.scores, rule, found.angles)
     winners, overlaps = assign_to_winners(
-        found.boxes, rule.max_iou, rule.max_cover, angles=found.angles
+        found.boxes, rule.max_iou, rule.max_cover, angles=found.turns
     )
     agreeing = np.flatnonzero(overlaps >= _AGREEING_IOU)
     shares = np.exp((found.scores[agreeing] - found.scores[winners[agreeing]]) / (2 * _SUPPORT))

@@ -1,24 +1,24 @@
 """The settings and the first stage of every detector that scans linear templates."""
 
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from partwise.core.arrays import Doubles, Floats
-from partwise.core.detections import Detections
 from partwise.core.errors import log, require
 from partwise.core.model_file import ModelFile
-from partwise.detect import windows
-from partwise.detect.base import Detector, Search
+from partwise.detect.base import Detector, Proposer
+from partwise.detect.candidates import Candidates
+from partwise.detect.options import SearchOptions
+from partwise.detect.scan import scan
 from partwise.features.catalogue import dense_extractor, describe_extractor, restore_extractor
 from partwise.features.dense import DenseExtractor, FeatureSpace
 from partwise.imaging.octaves import Octaves
 from partwise.scanners.templates.bootstrap import Bootstrap, Trained
+from partwise.scanners.templates.heat import dense_heat_map
 from partwise.scanners.templates.planning import plan_templates
 from partwise.scanners.templates.recipe import Recipe
-from partwise.scanners.templates.storage import pack_templates, unpack_templates
 from partwise.search.filter_bank import FilterBank, Template
 from partwise.training.mirroring import decide_mirroring
 from partwise.training.preparation import Prepared
@@ -95,49 +95,30 @@ class TemplateDetector(Detector):
         self.classes_ = trainer.classes
         self.thresholds_ = dict(zip(self.classes_, thresholds, strict=True))
 
-    def _bank(self, search: Search) -> FilterBank:
+    def _bank(self, search: SearchOptions) -> FilterBank:
         step = search.scale_step or SCALE_STEP
         return FilterBank(self.templates_, self.space_, step, search.min_size, search.max_size)
 
-    def _finder(self, search: Search) -> windows.Finder:
-        return windows.bank_finder(self._bank(search))
+    def _proposer(self, search: SearchOptions) -> Proposer:
+        bank = self._bank(search)
 
-    def _merge(self, picture: Octaves, search: Search) -> windows.Windows:
-        finder = self._finder(search)
-        return windows.find_objects(picture, finder, self.rules_, search)
+        def propose(picture: Octaves, floors: Doubles, jobs: int | None) -> Candidates:
+            return scan(bank.pyramid(picture), bank, floors[bank.labels], jobs)
 
-    def _find(self, picture: Octaves, search: Search) -> Detections:
-        found = self._merge(picture, search).as_detections(self.classes_, search)
-        return windows.report(found, picture, search)
+        return propose
 
-    def _heat(self, picture: Octaves, search: Search) -> Floats:
-        return windows.heat_map(picture, self._bank(search), self.rules_, search)
+    def _heat(self, picture: Octaves, search: SearchOptions) -> Floats:
+        return dense_heat_map(picture, self._bank(search), self.rules_, search)
 
-    def _pack(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-        """The header's entries and the arrays that a method adds to its templates."""
-        return {}, {}
+    def _write(self, file: ModelFile) -> None:
+        file.header["features"] = describe_extractor(self.space_.extractor)
+        file.header["templates"] = file.put_all("template", self.templates_)
 
-    def _unpack(self, file: ModelFile) -> None:
-        """Restore what `_pack` added."""
-
-    def _to_file(self) -> ModelFile:
-        entries, arrays = pack_templates(self.templates_)
-        more_entries, more_arrays = self._pack()
-        header = {
-            **self._common_header(),
-            "features": describe_extractor(self.space_.extractor),
-            "rules": [asdict(rule) for rule in self.rules_],
-            "templates": entries,
-        }
-        return ModelFile(self.method, header | more_entries, arrays | more_arrays)
-
-    @classmethod
-    def from_file(cls, file: ModelFile, extractor: Any = None) -> Self:
-        model = cls._from_common_header(file)
-        space = FeatureSpace(restore_extractor(file.header["features"], extractor))
+    def _read(self, file: ModelFile, extractor: Any) -> None:
+        self.space_ = FeatureSpace(restore_extractor(file.header["features"], extractor))
         if "features" not in file.header["settings"]:
-            model.features = space.extractor
-        model.space_, model.rules_ = space, model._rules_from(file)
-        model.templates_ = unpack_templates(file, len(model.classes_), space.depth)
-        model._unpack(file)
-        return model
+            self.features = self.space_.extractor
+        entries = file.header["templates"]
+        self.templates_ = file.get_all(Template, "template", entries, depth=self.space_.depth)
+        labels = [template.label for template in self.templates_]
+        require(max(labels) < len(self.classes_), "the label of a template is out of range")

@@ -12,7 +12,7 @@ from partwise.core.arrays import Doubles, Floats
 from partwise.core.boxes import MIRRORED_OFFSETS
 from partwise.core.dataset import Sample
 from partwise.core.workers import cluster, parallel_map
-from partwise.detect.scoring import ClassRule, rule_from_boxes
+from partwise.detect.scoring import ClassRule, Suspect, rule_from_boxes
 from partwise.evaluate.detection import deal_folds
 from partwise.features.dense import FeatureSpace
 from partwise.features.pyramid import Pyramid
@@ -25,7 +25,6 @@ from partwise.scanners.templates.scout import Scout
 from partwise.search.filter_bank import FilterBank
 from partwise.training.calibration import (
     SVM_CUT,
-    Suspect,
     Trial,
     calibrate,
     find_suspects,

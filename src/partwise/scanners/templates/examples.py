@@ -3,7 +3,7 @@
 from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,19 +11,19 @@ from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.boxes import MIRRORED_OFFSETS, clip, offsets_to_objects
 from partwise.core.dataset import Sample
 from partwise.core.overlaps import overlapping
-from partwise.detect.scan import Hits, window_boxes
+from partwise.detect.candidates import Candidates
+from partwise.detect.scan import window_boxes
 from partwise.features.pyramid import Pyramid
-from partwise.methods.dpm.stars import Star
 from partwise.scanners.templates.positives import Placements
 from partwise.scanners.templates.recipe import Recipe
-from partwise.search.filter_bank import FilterBank, Template
+from partwise.search.filter_bank import FilterBank
 from partwise.training.mining import ExampleCache, Negative, are_negative
 
 _REGRESSION_IOU = 0.5
 _MOST_REGRESSION_WINDOWS = 400  # from one picture, so that a crowd leaves room for others
 
 
-Filter = TypeVar("Filter", Template, Star)
+Filter = TypeVar("Filter", bound=Any)  # a `Template`, or a model with the same weights and bias
 
 
 @dataclass
@@ -57,24 +57,24 @@ class Harvest:
     sample: Sample
     pyramid: Pyramid
     bank: FilterBank
-    hits: Hits
+    hits: Candidates
     recipe: Recipe
 
     def rows_of(self, number: int) -> Ints:
-        return np.flatnonzero(self.hits.templates // (1 + self.recipe.sides) == number)
+        return np.flatnonzero(self.hits.column("sources") // (1 + self.recipe.sides) == number)
 
     def component_of(self, rows: Ints) -> Ints:
-        return self.hits.templates[rows] // (1 + self.recipe.sides)
+        return self.hits.column("sources")[rows] // (1 + self.recipe.sides)
 
     def is_flipped(self, row: int) -> bool:
-        return self.recipe.sides and bool(self.hits.templates[row] % 2)
+        return self.recipe.sides and bool(self.hits.column("sources")[row] % 2)
 
     def _facing_one_way(self, groups: Iterable[Iterable[int]]) -> dict[int, Floats]:
         """The windows of all components at once, so that each region is described once."""
         rows = [row for group in groups for row in group]
-        windows = self.bank.windows(self.pyramid, self.hits.places[rows])
+        windows = self.bank.windows(self.pyramid, self.hits.column("places")[rows])
         return {
-            row: self.bank.flip(self.hits.templates[row], window)
+            row: self.bank.flip(self.hits.column("sources")[row], window)
             if self.is_flipped(row)
             else window
             for row, window in zip(rows, windows, strict=True)
@@ -82,13 +82,18 @@ class Harvest:
 
     def negatives(self, components: Sequence[Wanted], quota: int) -> list[list[Negative]]:
         """The best-scoring wrong windows inside the margin that each cache does not hold yet."""
-        boxes, scores, chosen = clip(self.hits.boxes, self.pyramid.size), self.hits.scores, []
+        boxes, scores, chosen = (
+            clip(self.hits.column("windows"), self.pyramid.size),
+            self.hits.scores,
+            [],
+        )
         for number, component in enumerate(components):
             rows = self.rows_of(number)
             rows = rows[scores[rows] > -1]
             rows = rows[are_negative(boxes[rows], self.sample, component.name)]
             keyed = (
-                (row, (self.picture, *self.hits.places[row].tolist())) for row in rows.tolist()
+                (row, (self.picture, *self.hits.column("places")[row].tolist()))
+                for row in rows.tolist()
             )
             fresh = (pair for pair in keyed if pair[1] not in component.known)
             chosen.append(dict(islice(fresh, quota)))
@@ -128,7 +133,7 @@ class Harvest:
     def _offsets(self, number: int, name: str, quota: int) -> dict[int, Doubles]:
         goals = self.sample.objects(name)
         rows = self.rows_of(number)
-        boxes = clip(self.hits.boxes[rows], self.pyramid.size)
+        boxes = clip(self.hits.column("windows")[rows], self.pyramid.size)
         nearest = overlapping(boxes, goals, _REGRESSION_IOU).best_of_left().swapped()
         picks, owners = [], []
         for goal, near, _ in nearest.by_left():
@@ -136,12 +141,14 @@ class Harvest:
             owners += [goal] * len(near[:quota])
             if len(picks) >= _MOST_REGRESSION_WINDOWS:
                 break
-        starts, goals = self.hits.boxes[rows[picks]], goals[owners]
+        starts, goals = self.hits.column("windows")[rows[picks]], goals[owners]
         offsets = offsets_to_objects(starts, goals, self.pyramid.size)
         return dict(zip(rows[picks].tolist(), offsets, strict=True))
 
 
-def random_hits(pyramid: Pyramid, bank: FilterBank, count: int, rng: np.random.Generator) -> Hits:
+def random_hits(
+    pyramid: Pyramid, bank: FilterBank, count: int, rng: np.random.Generator
+) -> Candidates:
     """About ``count`` windows of each template, from every scale, to start training with."""
     places = [np.empty((0, 4), np.int64)]
     extents = np.array([(tile.rows, tile.columns) for tile in pyramid.tiles]).reshape(-1, 2)
@@ -155,4 +162,11 @@ def random_hits(pyramid: Pyramid, bank: FilterBank, count: int, rng: np.random.G
             )
     shuffled = rng.permutation(np.concatenate(places))
     boxes = window_boxes(pyramid, bank, shuffled)
-    return Hits(shuffled, np.zeros(len(boxes)), boxes, boxes, np.empty((len(boxes), 0, 4)))
+    return Candidates(
+        boxes,
+        np.zeros(len(boxes)),
+        bank.labels[shuffled[:, 1]],
+        sources=shuffled[:, 1],
+        windows=boxes,
+        places=shuffled,
+    )

@@ -46,10 +46,8 @@ class Scout:
         hits, trials = scan(pyramid, bank, _SCAN_FLOOR), []
         harvest = Harvest(picture, sample, pyramid, bank, hits, self.recipe)
         for label, (name, rule) in enumerate(self.rules.items()):
-            own = hits[bank.labels[hits.templates] == label]
-            trials.append(
-                Trial.of_windows(own.refined, own.scores, rule, sample, name, pyramid.size)
-            )
+            own = hits[bank.labels[hits.column("sources")] == label]
+            trials.append(Trial.of_windows(own.boxes, own.scores, rule, sample, name, pyramid.size))
         return Finds(
             harvest.negatives(self.wanted, int(self.quotas[picture])),
             harvest.regression_examples(self.wanted, self.regression),

@@ -1,43 +1,40 @@
 """Learned layout: any detector, with its greedy suppression replaced."""
 
-import copy
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
-from partwise.core.arrays import Doubles, Floats, Ints
+from partwise.core.arrays import Doubles, Floats
 from partwise.core.dataset import Dataset, Sample
-from partwise.core.detections import Detections
-from partwise.core.errors import PictureError, require
-from partwise.core.methods import DETECTORS, class_of
+from partwise.core.errors import require
+from partwise.core.methods import DEFAULT_DETECTOR, DETECTORS, class_of
 from partwise.core.model_file import ModelFile
 from partwise.core.workers import parallel_map
-from partwise.detect.base import Detector, Search
-from partwise.evaluate.detection import curve_of, folds_of
-from partwise.evaluate.matching import IGNORED, RIGHT, match
+from partwise.detect.base import Detector, Proposer
+from partwise.detect.candidates import Candidates
+from partwise.detect.options import SearchOptions
+from partwise.detect.scoring import KEEP_ALL
+from partwise.evaluate.detection import folds_of
 from partwise.imaging.octaves import Octaves
-from partwise.imaging.samples import readable
-from partwise.learn.margin import fit_logistic
-from partwise.learn.regression import logit, sigmoid
-from partwise.stages.layout.relations import RELATIONS, choose_greedily
-from partwise.training.calibration import as_threshold, choose_cut
+from partwise.learn.regression import logit
+from partwise.stages.layout.stage import HeldOut, Layout, learn_layout
 
-_FOLDS, _ROUNDS = 3, 4
-_LOOSE_IOU = 0.62
-_LEAST_SCORE = 0.002
-_RIDGE = 5.0
-_CUT_DOUBT = 1.2  # in log odds
+_FOLDS = 3
+_LOOSE_IOU = 0.62  # from which boxes are suppressed before the layout sees them
+_LEAST_SCORE = 0.002  # of a box that the layout sees
 
 
-def _candidates(detector: Any, picture: Octaves, search: Search) -> Detections:
-    """What a detector finds when it suppresses little."""
-    loose = copy.copy(detector)
-    if hasattr(detector, "rules_"):
-        loose.rules_ = [replace(own, max_iou=_LOOSE_IOU, max_cover=1) for own in detector.rules_]
+def _loosely_selected(detector: Detector, picture: Octaves, search: SearchOptions) -> Candidates:
+    """What a detector finds when it suppresses little, with log odds as scores."""
     wide = replace(search, threshold=min(search.threshold, _LEAST_SCORE), max_detections=None)
-    return loose._find(picture, wide)
+    ending = detector._ending(wide)
+    loose = [
+        replace(rule, max_iou=max(rule.max_iou, _LOOSE_IOU), max_cover=1) for rule in ending.rules
+    ]
+    ending = replace(ending, rules=loose)
+    found = ending.select(detector._candidates(picture, wide, ending.floors), picture.size)
+    return replace(found, scores=logit(found.scores))
 
 
 @dataclass(eq=False)
@@ -62,123 +59,64 @@ class LearnedLayout(Detector):
 
     method: ClassVar[str] = "layout"
 
-    detector: Detector
+    detector: Detector = field(default_factory=lambda: class_of(DEFAULT_DETECTOR)())
 
     @classmethod
     def published(cls, **settings: Any) -> Self:
         """On the published deformable part model, as in the paper."""
         return cls(class_of("dpm").published(**settings))
 
-    def _fit(self, dataset: Iterable[Sample], jobs: int | None) -> Self:
-        given = readable(dataset)
-        self._adopt(copy.copy(self.detector).fit(given, jobs=jobs))
-        samples: list[Sample] = []
-        found: list[Detections] = []
-        for rest, held in folds_of(given, _FOLDS):
+    def _fit(self, samples: Dataset, jobs: int | None) -> None:
+        detector = self.detector.clone().fit(samples, jobs=jobs)
+        trials: list[HeldOut] = []
+        for rest, held_out in folds_of(samples, _FOLDS):
             require(
-                list(Dataset(rest).counts()) == self.classes_,
+                list(Dataset(rest).counts()) == detector.classes_,
                 "To learn a layout, every class must occur in several pictures.",
             )
-            trial = copy.copy(self.detector).fit(rest, jobs=jobs)
+            attempt = partial(_try_out, self.detector.clone().fit(rest, jobs=jobs))
+            trials += parallel_map(attempt, held_out, jobs, "Trying held-out pictures")
+        layout, thresholds = learn_layout(trials, detector.classes_)
+        self._adopt(detector, layout, thresholds)
 
-            def attempt(sample: Sample, trial: Detector = trial) -> Detections:
-                search = Search(threshold=_LEAST_SCORE, jobs=1)
-                try:
-                    return _candidates(trial, Octaves.of(sample.image), search)
-                except PictureError:  # training has named it
-                    return Detections()
+    def _adopt(self, detector: Detector, layout: Layout, thresholds: Sequence[float]) -> None:
+        self.detector_ = detector
+        self.classes_ = detector.classes_
+        self.suspects_ = detector.suspects_
+        self.weights_, self.lines_ = layout.weights, layout.lines
+        self.rules_ = [KEEP_ALL] * len(self.classes_)
+        self.thresholds_ = dict(zip(self.classes_, thresholds, strict=True))
+        self.stages_ = (*detector.stages_, layout)
 
-            samples += held
-            found += parallel_map(attempt, held, jobs, "Trying held-out pictures")
-        self._learn(samples, found)
-        return self
+    def _proposer(self, search: SearchOptions) -> Proposer:
+        return self.detector_._proposer(search)
 
-    def _adopt(self, detector: Detector) -> None:
-        self.detector_, self.classes_ = detector, detector.classes_
-        self.outlines, self.suspects_ = detector.outlines, detector.suspects_
+    def _candidates(self, picture: Octaves, search: SearchOptions, floors: Doubles) -> Candidates:
+        candidates = _loosely_selected(self.detector_, picture, search)
+        for stage in self.stages_[len(self.detector_.stages_) :]:
+            candidates = stage.revise(picture, candidates, search)
+        return candidates
 
-    def _labels(self, found: Detections) -> Ints:
-        return np.array([self.classes_.index(own) for own in found.labels.tolist()], np.int64)
-
-    def _gains(self, found: Detections) -> tuple[Doubles, Doubles]:
-        labels = self._labels(found)
-        unary = self.lines_[labels, 0] * logit(found.scores) + self.lines_[labels, 1]
-        return choose_greedily(found.boxes, labels, unary, self.weights_)
-
-    def _learn(self, samples: Sequence[Sample], found: Sequence[Detections]) -> None:
-        """Search, judge each box in the order in which it was taken, fit, and repeat."""
-        count = len(self.classes_)
-        self.lines_, self.weights_ = (
-            np.tile([1.0, 0], (count, 1)),
-            np.zeros((count, count, len(RELATIONS))),
-        )
-        self.weights_[range(count), range(count), :2] = -6
-        start = np.hstack([self.weights_.reshape(count, -1), self.lines_])
-        for _ in range(_ROUNDS):
-            searched = list(map(self._gains, found))
-            for label, name in enumerate(self.classes_):
-                rows, verdicts = [], []
-                for sample, own, (gains, present) in zip(samples, found, searched, strict=True):
-                    order = np.argsort(-gains, kind="stable")
-                    order, truth = order[own.labels[order] == name], sample.labels == name
-                    verdicts.append(
-                        match(own.boxes[order], sample.boxes[truth], sample.ignore[truth])
-                    )
-                    rows.append(
-                        np.column_stack(
-                            [
-                                present[order].reshape(-1, start.shape[1] - 2),
-                                logit(own.scores)[order],
-                            ]
-                        )
-                    )
-                judged = np.concatenate(verdicts)
-                table = np.concatenate(rows)[judged != IGNORED].astype(np.float32)
-                fitted = fit_logistic(
-                    table, judged[judged != IGNORED] == RIGHT, start[label], _RIDGE
-                )
-                self.weights_[label], self.lines_[label] = (
-                    fitted[:-2].reshape(count, -1),
-                    fitted[-2:],
-                )
-        rescored = list(map(self._rescored, found))
-        self.thresholds_ = {}
-        for name in self.classes_:
-            curve = curve_of(samples, rescored, name)
-            in_log_odds = replace(curve, thresholds=logit(curve.thresholds))
-            cut = choose_cut(in_log_odds, _CUT_DOUBT)
-            self.thresholds_[name] = as_threshold(float(sigmoid(np.array(cut))))
-
-    def _rescored(self, found: Detections) -> Detections:
-        gains, _ = self._gains(found)
-        return replace(found, scores=sigmoid(gains))[np.argsort(-gains, kind="stable")]
-
-    def _find(self, picture: Octaves, search: Search) -> Detections:
-        found = self._rescored(_candidates(self.detector_, picture, search))
-        return found[found.scores >= search.threshold]
-
-    def _heat(self, picture: Octaves, search: Search) -> Floats:
+    def _heat(self, picture: Octaves, search: SearchOptions) -> Floats:
         return self.detector_._heat(picture, search)
 
-    def _to_file(self) -> ModelFile:
+    def _write(self, file: ModelFile) -> None:
         inner = self.detector_._to_file()
-        header = {"threshold": self.threshold_, "method": inner.method, "detector": inner.header}
-        arrays = {f"detector.{name}": array for name, array in inner.arrays.items()}
-        return ModelFile(
-            self.method, header, arrays | {"weights": self.weights_, "lines": self.lines_}
-        )
+        file.header.update(method=inner.method, detector=inner.header)
+        file.part("detector").add(**inner.arrays)
+        file.put(Layout(self.weights_, self.lines_))
 
-    @classmethod
-    def from_file(cls, file: ModelFile, extractor: Any = None) -> Self:
+    def _read(self, file: ModelFile, extractor: Any) -> None:
         method = file.header["method"]
         require(
             method in DETECTORS, f"its detector, {method!r}, is not known here. Upgrade partwise"
         )
-        inner = ModelFile(method, dict(file.header["detector"]), file.part("detector").arrays)
-        model = cls(class_of(method).from_file(inner, extractor))
-        model._adopt(model.detector)
-        count, model.threshold_ = len(model.classes_), float(file.header["threshold"])
-        require(0 <= model.threshold_ <= 1, "its threshold is out of range")
-        model.weights_ = file.array("weights", np.float64, count, count, len(RELATIONS))
-        model.lines_ = file.array("lines", np.float64, count, 2)
-        return model
+        self.detector = class_of(method)._from_file(file.section("detector"), extractor)
+        layout = file.get(Layout, classes=len(self.detector.classes_))
+        self._adopt(self.detector, layout, list(self.thresholds_.values()))
+
+
+def _try_out(detector: Detector, sample: Sample) -> HeldOut:
+    picture = Octaves.of(sample.image)
+    found = _loosely_selected(detector, picture, SearchOptions(threshold=_LEAST_SCORE, jobs=1))
+    return HeldOut(sample, replace(found, boxes=found.bounding_boxes(picture.size)))

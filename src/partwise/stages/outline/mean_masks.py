@@ -13,7 +13,6 @@ from partwise.core.dataset import Sample
 from partwise.core.soft_mask import SoftMask
 from partwise.core.workers import parallel_map
 from partwise.imaging.octaves import Octaves
-from partwise.methods.dpm.latent import Choice
 from partwise.stages.outline.back_projection import PATCH_SIDE, back_project
 from partwise.stages.outline.frames import (
     MASK_SIDE,
@@ -85,6 +84,17 @@ class Masks:
         probability = Octaves(np.pad(upright, 1)[None]).warp(back[None], height, width)[0]
         corners = (*outer[:2], *(outer[:2] + pixel * np.array([width, height])))
         return SoftMask(probability, corners, (picture.width, picture.height))
+
+
+class Choice(NamedTuple):
+    """A component's window on a picture's object."""
+
+    picture: int
+    number: int
+    box: Doubles
+    flipped: bool
+    refined: Doubles
+    parts: Doubles
 
 
 class _Example(NamedTuple):
