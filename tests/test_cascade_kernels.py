@@ -13,13 +13,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.stats import rankdata
 
 import partwise as pw
-from partwise.features import haar
-from partwise.features.lighting import correct_lighting
-from partwise.learn.boosting import BINS, best_stump, boost_once
-from partwise.learn.network import Network
 from partwise.methods.cascade.grouping import group_windows
 from partwise.methods.schneiderman_kanade import detector as wavelets
+from partwise.scanners.patches import haar
+from partwise.scanners.patches.boosting import BINS, best_stump, boost_once
 from partwise.scanners.patches.cascade import Cascade
+from partwise.scanners.patches.lighting import correct_lighting
+from partwise.scanners.patches.network import Network
 
 cv2 = pytest.importorskip("cv2")
 pytestmark = pytest.mark.kernels
@@ -146,7 +146,7 @@ def test_wavelet_tables_are_added_until_a_window_falls_behind(rng):
     )
     terms = ratios[np.arange(len(ratios)), patterns]
     expected = np.where(terms[:, : len(members[0])].sum(axis=1) < 0, -1e9, terms.sum(axis=1))
-    tables = wavelets.Tables(ratios, np.array([0, -1e6, -1e6], np.float32))
+    tables = wavelets.WaveletTables(ratios, np.array([0, -1e6, -1e6], np.float32))
     np.testing.assert_allclose(tables(windows), expected, atol=1e-3)
 
 

@@ -15,14 +15,14 @@ from scipy.stats import multivariate_normal
 import partwise as pw
 from partwise.cli.main import main
 from partwise.core.boxes import around, centres, intersections
-from partwise.methods.constellation.assignment import MAX_SHARED, Shape, relative_places
+from partwise.methods.constellation.assignment import MAX_SHARED, JointShape, relative_places
+from partwise.methods.constellation.constellation import Constellation, Regions
 from partwise.methods.constellation.em import Bounds, em_step
-from partwise.methods.constellation.model import Constellation, Regions
 
 
 def random_shape(rng, parts):
     root = rng.normal(size=(3 * parts - 3, 3 * parts - 3))
-    return Shape(rng.normal(size=len(root)), root @ root.T + np.eye(len(root)))
+    return JointShape(rng.normal(size=len(root)), root @ root.T + np.eye(len(root)))
 
 
 def random_places(rng, count):

@@ -59,8 +59,8 @@ if TYPE_CHECKING:
     from partwise.methods.dpm.detector import DeformablePartModel as DeformablePartModel
     from partwise.methods.hog.detector import HOGDetector as HOGDetector
     from partwise.methods.ism.detector import ImplicitShapeModel as ImplicitShapeModel
-    from partwise.methods.objectness.model import Objectness as Objectness
-    from partwise.methods.objectness.model import propose as propose
+    from partwise.methods.objectness.objectness import Objectness as Objectness
+    from partwise.methods.objectness.objectness import propose as propose
     from partwise.methods.pictorial.detector import PictorialStructure as PictorialStructure
     from partwise.methods.rowley.detector import RowleyDetector as RowleyDetector
     from partwise.methods.schneiderman_kanade.detector import (
@@ -117,7 +117,7 @@ _HOMES = {
     "LocalFeatures": "features.local",
     "NaiveBayes": "learn.classifiers",
     "NormalisedPatch": "features.descriptors",
-    "Objectness": "methods.objectness.model",
+    "Objectness": "methods.objectness.objectness",
     "PartwiseError": "core.errors",
     "PartwiseWarning": "core.errors",
     "PictorialStructure": "methods.pictorial.detector",
@@ -152,7 +152,7 @@ _HOMES = {
     "masks_from_motion": "imaging.motion",
     "match_shape": "methods.shapes.generalized",
     "match_template": "methods.shapes.correlation",
-    "propose": "methods.objectness.model",
+    "propose": "methods.objectness.objectness",
     "pyramid_match_kernel": "learn.similarity",
     "read_dataset": "io.datasets",
     "read_frames": "io.frames",

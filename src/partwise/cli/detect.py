@@ -124,7 +124,7 @@ def propose(
 ) -> None:
     """List windows that are likely to hold an object of any class."""
     from partwise.cli.batch import Batch, Destinations, choose_format
-    from partwise.methods.objectness.model import Objectness
+    from partwise.methods.objectness.objectness import Objectness
 
     model = Objectness.shipped()
     destinations = Destinations(output, choose_format(format, output), draw)

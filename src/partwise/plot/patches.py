@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
 
 from partwise.core.arrays import Doubles
-from partwise.features.haar import corners_of
 from partwise.methods.schneiderman_kanade.detector import BANDS, SIDE, attributes
 from partwise.plot.panels import panels
-from partwise.scanners.patches.base import PatchDetector
 from partwise.scanners.patches.cascade import Cascade
-from partwise.scanners.patches.view import View
+from partwise.scanners.patches.haar import corners_of
+from partwise.scanners.patches.patch_detector import PatchDetector
+from partwise.scanners.patches.patch_view import PatchView
 
 _FIRST_FEATURES, _COLUMNS = 10, 6
 _ADDED_FEATURES = 200  # later ones only correct these, and look like noise
@@ -93,7 +93,7 @@ def _sheet(model: PatchDetector, pictures_of: Any, colours: str = "gray") -> Fig
 def draw_prototypes(model: PatchDetector) -> Figure:
     """The clusters' means: the object's first, then those of its look-alikes."""
 
-    def pictures(view: View, own: Any) -> list[tuple[str, Doubles]]:
+    def pictures(view: PatchView, own: Any) -> list[tuple[str, Doubles]]:
         means = (own.means @ own.basis.T).reshape(-1, *view.cascade.size[::-1])
         return [(f"prototype {number}", mean) for number, mean in enumerate(means, 1)]
 
@@ -103,7 +103,7 @@ def draw_prototypes(model: PatchDetector) -> Figure:
 def draw_networks(model: PatchDetector) -> Figure:
     """The first network's hidden units, added up by the kind of their receptive field."""
 
-    def pictures(view: View, own: Any) -> list[tuple[str, Doubles]]:
+    def pictures(view: PatchView, own: Any) -> list[tuple[str, Doubles]]:
         network, shape = own.networks[0], view.cascade.size[::-1]
         units = (network.hidden * network.output[:, 0]).T.reshape(26, -1, *shape)
         kinds = {"quarters": units[:4], "small squares": units[4:20], "stripes": units[20:]}
@@ -118,7 +118,7 @@ def draw_networks(model: PatchDetector) -> Figure:
 def draw_tables(model: PatchDetector) -> Figure:
     """For each subband, how much the tables that read each coefficient can change the score."""
 
-    def pictures(_: View, own: Any) -> list[tuple[str, Doubles]]:
+    def pictures(_: PatchView, own: Any) -> list[tuple[str, Doubles]]:
         members = np.concatenate(attributes())
         spreads = np.repeat(own.ratios.std(axis=1), members.shape[1])
         say = np.bincount(members.ravel(), spreads) / np.maximum(np.bincount(members.ravel()), 1)

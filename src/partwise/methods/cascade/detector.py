@@ -16,10 +16,10 @@ from partwise.detect.scoring import KEEP_ALL, ClassRule
 from partwise.imaging.octaves import Octaves
 from partwise.methods.cascade.grouping import group_windows
 from partwise.methods.cascade.opencv_scan import raw_windows
-from partwise.scanners.patches.base import PatchDetector
 from partwise.scanners.patches.cascade import Cascade
-from partwise.scanners.patches.training import OPENCV_CONTRAST, Recipe
-from partwise.scanners.patches.view import View
+from partwise.scanners.patches.patch_detector import PatchDetector
+from partwise.scanners.patches.patch_training import OPENCV_CONTRAST, PatchRecipe
+from partwise.scanners.patches.patch_view import PatchView
 
 _USUAL_GROUP = 4  # windows: OpenCV's default of more than three, which scores 0.5
 _GROUP_MARGIN = 0.8  # below the threshold of a whole object, for each of the windows on it
@@ -49,7 +49,7 @@ class CascadeDetector(PatchDetector):
 
     Attributes
     ----------
-    views_ : a `View` for each window shape, which holds its `Cascade`
+    views_ : a `PatchView` for each window shape, which holds its `Cascade`
 
     References
     ----------
@@ -74,11 +74,11 @@ class CascadeDetector(PatchDetector):
     @classmethod
     def from_opencv(cls, cascade: Cascade, label: str) -> Self:
         model, box = cls(opencv=True), np.array([0.0, 0, *cascade.size])
-        model.views_ = [View(0, box, cascade.size[1], OPENCV_CONTRAST, cascade)]
+        model.views_ = [PatchView(0, box, cascade.size[1], OPENCV_CONTRAST, cascade)]
         model.classes_, model.rules_, model.threshold_ = [label], [ClassRule()], 0.5
         return model
 
-    def _recipe(self, mirror: bool) -> Recipe:
+    def _recipe(self, mirror: bool) -> PatchRecipe:
         require(
             not self.opencv, "opencv is for detection. Train without it, and set it afterwards."
         )
@@ -90,9 +90,11 @@ class CascadeDetector(PatchDetector):
         require(self.depth in (1, 2), f"depth is {self.depth}, not 1 or 2.")
         require(self.trees is None or self.trees >= 1, f"trees is {self.trees}, not 1 or more.")
         depth = 1 if paper else self.depth
-        return Recipe(mirror=mirror, seed=self.seed, paper=paper, depth=depth, trees=self.trees)
+        return PatchRecipe(
+            mirror=mirror, seed=self.seed, paper=paper, depth=depth, trees=self.trees
+        )
 
-    def for_opencv(self, view: View) -> Cascade:
+    def for_opencv(self, view: PatchView) -> Cascade:
         """A view's cascade with a higher last threshold: OpenCV counts, and does not score."""
         wanted = (
             self.rules_[view.label].raw_score(self.thresholds_[self.classes_[view.label]])
@@ -104,7 +106,7 @@ class CascadeDetector(PatchDetector):
         thresholds[-1] = view.zero + view.unit * wanted
         return replace(view.cascade, stage_thresholds=thresholds)
 
-    def _grouped(self, view: View, picture: Octaves, search: SearchOptions) -> Candidates:
+    def _grouped(self, view: PatchView, picture: Octaves, search: SearchOptions) -> Candidates:
         """Scores here are the logarithm of a group's size, a little more for a clear pass."""
         boxes, margins = raw_windows(self.for_opencv(view), picture, search)
         counts, least = np.ones(len(boxes), np.int64), search.min_neighbours

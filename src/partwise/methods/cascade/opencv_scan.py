@@ -12,8 +12,8 @@ from partwise.imaging.filters import as_colour
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.resample import interpolate
 from partwise.scanners.patches.cascade import Cascade
-from partwise.scanners.patches.training import OPENCV_CONTRAST
-from partwise.scanners.patches.view import split_rows
+from partwise.scanners.patches.patch_training import OPENCV_CONTRAST
+from partwise.scanners.patches.patch_view import split_rows
 from partwise.search.filter_bank import MAX_ENLARGEMENT
 
 SCALE_STEP = 1.1

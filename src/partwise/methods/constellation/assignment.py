@@ -115,7 +115,7 @@ def _search(
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class JointShape:
     """A Gaussian over every other part's place and log size, relative to the first part's.
 
     The first part is the landmark: it is never absent, and its size is the unit of length.
@@ -192,7 +192,7 @@ class Shape:
 
 
 def relative_places(regions: Doubles, hypotheses: Ints) -> Doubles:
-    """Each hypothesis's values for `Shape`, with NaN for absent parts."""
+    """Each hypothesis's values for `JointShape`, with NaN for absent parts."""
     landmarks, others = regions[hypotheses[:, :1]], regions[hypotheses[:, 1:]]
     places = np.dstack(
         [

@@ -6,8 +6,13 @@ import numpy as np
 
 from partwise.core.arrays import Bools, Doubles, Floats
 from partwise.core.workers import parallel_map
-from partwise.methods.constellation.assignment import MAX_SHARED, Shape
-from partwise.methods.constellation.model import Constellation, Regions, log_sum_exp, unit_gaussians
+from partwise.methods.constellation.assignment import MAX_SHARED, JointShape
+from partwise.methods.constellation.constellation import (
+    Constellation,
+    Regions,
+    log_sum_exp,
+    unit_gaussians,
+)
 
 Picture = Sequence[Regions]  # itself, and perhaps its mirror image
 
@@ -91,7 +96,7 @@ def _top_matches(picture: Picture, means: Floats) -> Doubles:
 
 
 def _offsets(table: Doubles, landmark: int) -> Doubles:
-    """Shape (pictures, sides, the landmark's matches, means, matches, 3)."""
+    """JointShape (pictures, sides, the landmark's matches, means, matches, 3)."""
     anchors = table[:, :, landmark, :, None, None, :3]
     offsets = table[:, :, None, :, :, :3] - anchors
     offsets[..., :2] /= np.exp(anchors[..., 2:])
@@ -173,7 +178,9 @@ def choose_parts(
     _, chosen, usual = max(
         parallel_map(grow, range(min(_LANDMARKS, len(means))), jobs), key=lambda own: own[0]
     )
-    shape = Shape(usual[chosen[1:]].ravel(), np.diag(spreads_at(usual[chosen[1:]]).ravel() ** 2))
+    shape = JointShape(
+        usual[chosen[1:]].ravel(), np.diag(spreads_at(usual[chosen[1:]]).ravel() ** 2)
+    )
     presence = np.append(1, np.full(len(chosen) - 1, PRESENCE))
     return Constellation(
         means[chosen], np.ones_like(means[chosen]), shape, presence, crowding, trust

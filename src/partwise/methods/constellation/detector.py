@@ -24,18 +24,23 @@ from partwise.features.local import GridPatches, LocalExtractor
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.samples import decodable, pictures_in, reachable, readable
 from partwise.learn.regression import fit_sigmoid
-from partwise.methods.constellation.assignment import MAX_PARTS, Shape
+from partwise.methods.constellation.assignment import MAX_PARTS, JointShape
 from partwise.methods.constellation.choice import Picture
-from partwise.methods.constellation.model import Constellation, Describer, Regions, log_sum_exp
-from partwise.methods.constellation.places import hypotheses_by_place
-from partwise.methods.constellation.texture import boxes_around, learn_texture, textures
-from partwise.methods.constellation.training import (
+from partwise.methods.constellation.constellation import (
+    Constellation,
+    Describer,
+    Regions,
+    log_sum_exp,
+)
+from partwise.methods.constellation.constellation_training import (
     MAX_AREA,
     learn_clutter,
     learn_constellation,
     read_grey,
     working_area,
 )
+from partwise.methods.constellation.places import hypotheses_by_place
+from partwise.methods.constellation.texture import boxes_around, learn_texture, textures
 from partwise.training.crops import require_background
 from partwise.training.mirroring import decide_mirroring
 
@@ -363,7 +368,7 @@ class ConstellationModel(Detector):
             file.array("clutter_shares", np.float32, len(clutter)),
         )
         model.describer_ = Describer(features, projection, shift, clutter, shares, least)
-        shape = Shape(file.array("shape", np.float64, 3 * parts - 3), covariance)
+        shape = JointShape(file.array("shape", np.float64, 3 * parts - 3), covariance)
         model.texture_ = file.array("texture", np.float64, len(clutter) + depth + 1)
         means = file.array("means", np.float32, parts, depth)
         model.model_ = Constellation(

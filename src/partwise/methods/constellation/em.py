@@ -9,8 +9,8 @@ import numpy as np
 
 from partwise.core.arrays import Doubles, Floats
 from partwise.core.workers import parallel_map
-from partwise.methods.constellation.assignment import Shape, relative_places
-from partwise.methods.constellation.model import Constellation, Regions, log_sum_exp
+from partwise.methods.constellation.assignment import JointShape, relative_places
+from partwise.methods.constellation.constellation import Constellation, Regions, log_sum_exp
 
 _LEAST_SPREAD = 0.13  # of the shape in any direction: regions lie on a grid
 _LEAST_VARIANCE = 0.8  # of a look, where clutter has 1
@@ -51,7 +51,7 @@ def expect(model: Constellation, picture: Sequence[Regions], bounds: Bounds) -> 
     return Expectation(ratio, np.concatenate(weights), np.concatenate(places), moments)
 
 
-def _maximise_shape(shape: Shape, weights: Doubles, places: Doubles) -> Shape:
+def _maximise_shape(shape: JointShape, weights: Doubles, places: Doubles) -> JointShape:
     """Absent parts count with their conditional mean and covariance."""
     known, offsets = np.isfinite(places), np.nan_to_num(places - shape.mean)
     codes, scatter = (
@@ -66,7 +66,9 @@ def _maximise_shape(shape: Shape, weights: Doubles, places: Doubles) -> Shape:
     shift = weights @ offsets / weights.sum()
     scatter = (scatter + (offsets.T * weights) @ offsets) / weights.sum() - np.outer(shift, shift)
     values, vectors = np.linalg.eigh(scatter)
-    return Shape(shape.mean + shift, (vectors * np.maximum(values, _LEAST_SPREAD**2)) @ vectors.T)
+    return JointShape(
+        shape.mean + shift, (vectors * np.maximum(values, _LEAST_SPREAD**2)) @ vectors.T
+    )
 
 
 def em_step(

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats
-from partwise.methods.constellation.assignment import Shape
+from partwise.methods.constellation.assignment import JointShape
 from partwise.methods.constellation.choice import PRESENCE, Picture, overlapping, spreads_at
-from partwise.methods.constellation.model import Constellation, Regions, unit_gaussians
+from partwise.methods.constellation.constellation import Constellation, Regions, unit_gaussians
 
 _PROPOSALS = 150
 _PICTURES, _SUREST = 120, 0.7
@@ -79,7 +79,7 @@ def add_part(
         model,
         means=np.vstack([model.means, (halves[0][best] + halves[1][best]) / 2]),
         variances=np.vstack([model.variances, np.ones_like(means[best])]),
-        shape=Shape(np.append(model.shape.mean, places[best]), covariance),
+        shape=JointShape(np.append(model.shape.mean, places[best]), covariance),
         presence=np.append(model.presence, PRESENCE),
     )
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from partwise.core.arrays import Doubles, Ints
-from partwise.methods.constellation.model import Constellation, Regions
+from partwise.methods.constellation.constellation import Constellation, Regions
 
 _CELL = 2  # the side of a cell, in the smallest landmarks of its octave
 _CELLS_A_PICTURE = 10  # among which the regions that a training picture gets are shared out

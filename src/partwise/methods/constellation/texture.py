@@ -9,7 +9,7 @@ from partwise.core.boxes import bounds
 from partwise.core.workers import parallel_map
 from partwise.learn.margin import fit_logistic
 from partwise.methods.constellation.choice import Picture
-from partwise.methods.constellation.model import Constellation, Regions
+from partwise.methods.constellation.constellation import Constellation, Regions
 
 _RIDGE = 0.03
 _NATS_A_LOGIT = 5.0

@@ -13,15 +13,22 @@ from partwise.core.model_file import ModelFile
 from partwise.core.workers import parallel_map
 from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
-from partwise.features.lighting import correct_lighting
 from partwise.imaging.octaves import Octaves
-from partwise.learn.network import Network
-from partwise.scanners.patches.base import PatchDetector
 from partwise.scanners.patches.cascade import Cascade
-from partwise.scanners.patches.examples import warp_patches
+from partwise.scanners.patches.lighting import correct_lighting
+from partwise.scanners.patches.network import Network
+from partwise.scanners.patches.patch_detector import PatchDetector
+from partwise.scanners.patches.patch_examples import warp_patches
+from partwise.scanners.patches.patch_training import PatchRecipe, labelled_rows
+from partwise.scanners.patches.patch_view import (
+    STRIDE,
+    Band,
+    PatchClassifier,
+    Patches,
+    PatchView,
+    cut_patches,
+)
 from partwise.scanners.patches.storage import network_arrays, unpack_network
-from partwise.scanners.patches.training import Recipe, labelled_rows
-from partwise.scanners.patches.view import STRIDE, Band, Classifier, Patches, View, cut_patches
 
 _STEPS = 1200
 _DIRECTIONS = np.radians(np.arange(0, 360, 10))
@@ -127,10 +134,10 @@ class RowleyDetector(PatchDetector):
         recipe: dict[str, Any] = {"copies": 3, "router": True, "gate": False, "shapes": 1}
         return recipe
 
-    def _recipe(self, mirror: bool) -> Recipe:
+    def _recipe(self, mirror: bool) -> PatchRecipe:
         require(self.networks in range(1, 9), f"networks is {self.networks}, not 1 to 8.")
         require(self.copies in range(1, 33), f"copies is {self.copies}, not 1 to 32.")
-        return Recipe(mirror=mirror, seed=self.seed, learn=self._learn, gate=self.gate)
+        return PatchRecipe(mirror=mirror, seed=self.seed, learn=self._learn, gate=self.gate)
 
     def _learn(
         self, positives: Patches, negatives: Patches, earlier: Any, rng: np.random.Generator
@@ -145,7 +152,7 @@ class RowleyDetector(PatchDetector):
             earlier, networks=[own.trained(rows, targets, steps, rng) for own in earlier.networks]
         )
 
-    def _restore(self, file: ModelFile, size: Size) -> Classifier:
+    def _restore(self, file: ModelFile, size: Size) -> PatchClassifier:
         pixels = size[0] * size[1]
         require(self.networks in range(1, 9), "its number of networks is out of range")
         return Committee(
@@ -159,7 +166,7 @@ class RowleyDetector(PatchDetector):
         return super()._propose(picture, search, floors)
 
     def _windows(
-        self, view: View, picture: Octaves, search: SearchOptions, jobs: int | None
+        self, view: PatchView, picture: Octaves, search: SearchOptions, jobs: int | None
     ) -> Candidates:
         if not (self.router and search.angles):
             return super()._windows(view, picture, search, jobs)

@@ -13,9 +13,9 @@ from partwise.core.kernel import kernel
 from partwise.core.lanes import peek
 from partwise.core.model_file import ModelFile
 from partwise.learn.regression import sigmoid
-from partwise.scanners.patches.base import PatchDetector
-from partwise.scanners.patches.training import Recipe, labelled_rows
-from partwise.scanners.patches.view import Classifier, Patches
+from partwise.scanners.patches.patch_detector import PatchDetector
+from partwise.scanners.patches.patch_training import PatchRecipe, labelled_rows
+from partwise.scanners.patches.patch_view import PatchClassifier, Patches
 
 SIDE = 32  # to which a window is resampled
 BANDS = (4, 8, 16)  # the sides of the subbands, coarse to fine
@@ -109,7 +109,7 @@ def _look_up(
 
 
 @dataclass(frozen=True, eq=False)
-class Tables:
+class WaveletTables:
     """A log ratio for each attribute and pattern, and the sum needed to go on after each level."""
 
     ratios: Floats
@@ -166,12 +166,12 @@ class SchneidermanKanadeDetector(PatchDetector):
         recipe: dict[str, Any] = {"gate": False, "shapes": 1}
         return recipe
 
-    def _recipe(self, mirror: bool) -> Recipe:
-        return Recipe(mirror=mirror, seed=self.seed, learn=self._learn, gate=self.gate)
+    def _recipe(self, mirror: bool) -> PatchRecipe:
+        return PatchRecipe(mirror=mirror, seed=self.seed, learn=self._learn, gate=self.gate)
 
     def _learn(
         self, positives: Patches, negatives: Patches, _: Any, rng: np.random.Generator
-    ) -> Tables:
+    ) -> WaveletTables:
         values, targets = labelled_rows(quantised_wavelets, positives, negatives)
         values, count = np.ascontiguousarray(values.T), len(positives)
         powers = 3 ** np.arange(_GROUP, dtype=np.int16)[::-1]
@@ -196,8 +196,8 @@ class SchneidermanKanadeDetector(PatchDetector):
         )
         ends = np.cumsum([len(own) for own in attributes()])
         bars = np.minimum(np.quantile(parts[ends - 1], _MISS, axis=1), 0) - [2, 2, 1e6]
-        return Tables(ratios, bars.astype(np.float32))
+        return WaveletTables(ratios, bars.astype(np.float32))
 
-    def _restore(self, file: ModelFile, size: Size) -> Classifier:
+    def _restore(self, file: ModelFile, size: Size) -> PatchClassifier:
         ratios = file.array("ratios", np.float32, len(_members()), _PATTERNS)
-        return Tables(ratios, file.array("bars", np.float32, len(BANDS)))
+        return WaveletTables(ratios, file.array("bars", np.float32, len(BANDS)))

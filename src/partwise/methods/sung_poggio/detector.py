@@ -10,13 +10,13 @@ from partwise.core.arrays import Floats
 from partwise.core.boxes import Size
 from partwise.core.errors import require
 from partwise.core.model_file import ModelFile
-from partwise.features.lighting import correct_lighting
 from partwise.learn.clustering import kmeans
-from partwise.learn.network import Network
-from partwise.scanners.patches.base import PatchDetector
+from partwise.scanners.patches.lighting import correct_lighting
+from partwise.scanners.patches.network import Network
+from partwise.scanners.patches.patch_detector import PatchDetector
+from partwise.scanners.patches.patch_training import PatchRecipe, labelled_rows
+from partwise.scanners.patches.patch_view import PatchClassifier, Patches
 from partwise.scanners.patches.storage import network_arrays, unpack_network
-from partwise.scanners.patches.training import Recipe, labelled_rows
-from partwise.scanners.patches.view import Classifier, Patches
 
 _SUBSPACE = 160  # principal components of all windows, within which the clusters are modelled
 _UNITS, _STEPS = 48, 2500
@@ -104,10 +104,10 @@ class SungPoggioDetector(PatchDetector):
         recipe: dict[str, Any] = {"prototypes": 6, "axes": 75, "gate": False, "shapes": 1}
         return recipe
 
-    def _recipe(self, mirror: bool) -> Recipe:
+    def _recipe(self, mirror: bool) -> PatchRecipe:
         require(self.prototypes in range(1, 101), f"prototypes is {self.prototypes}, not 1 to 100.")
         require(self.axes in range(1, _SUBSPACE), f"axes is {self.axes}, not 1 to {_SUBSPACE - 1}.")
-        return Recipe(mirror=mirror, seed=self.seed, learn=self._learn, gate=self.gate)
+        return PatchRecipe(mirror=mirror, seed=self.seed, learn=self._learn, gate=self.gate)
 
     def _learn(
         self, positives: Patches, negatives: Patches, earlier: Any, rng: np.random.Generator
@@ -139,7 +139,7 @@ class SungPoggioDetector(PatchDetector):
         )
         return replace(model, scaling=np.vstack([middle, whitening]), network=network)
 
-    def _restore(self, file: ModelFile, size: Size) -> Classifier:
+    def _restore(self, file: ModelFile, size: Size) -> PatchClassifier:
         basis = file.array("basis", np.float32, size[0] * size[1], None)
         axes = file.array("axes", np.float32, None, basis.shape[1], None)
         clusters, subspace, count = axes.shape

@@ -27,7 +27,7 @@ from partwise.core.lanes import (
     store,
     where,
 )
-from partwise.features.haar import MID_GREY, corners_of, integrate
+from partwise.scanners.patches.haar import MID_GREY, corners_of, integrate
 
 MAX_WINDOW = 250  # pixels a side: the sums of a larger window would overflow
 _CODES = 256

@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 from partwise.core.boxes import Size, sizes
 from partwise.core.errors import require
 from partwise.core.model_file import ModelFile
-from partwise.learn.network import Network
 from partwise.scanners.patches.cascade import MAX_WINDOW, NODE_COLUMNS, Cascade
-from partwise.scanners.patches.view import Classifier, View
+from partwise.scanners.patches.network import Network
+from partwise.scanners.patches.patch_view import PatchClassifier, PatchView
 
 _NUMBERS = ("min_height", "least_contrast", "zero", "unit")
 _ARRAYS = (*NODE_COLUMNS, "tree_ends", "stage_ends", "stage_thresholds", "subsets")
 
 
-def pack_views(views: list[View]) -> tuple[list[dict[str, Any]], dict[str, NDArray[Any]]]:
+def pack_views(views: list[PatchView]) -> tuple[list[dict[str, Any]], dict[str, NDArray[Any]]]:
     entries = []
     arrays: dict[str, NDArray[Any]] = {}
     for number, view in enumerate(views):
@@ -34,8 +34,8 @@ def pack_views(views: list[View]) -> tuple[list[dict[str, Any]], dict[str, NDArr
 
 
 def unpack_views(
-    file: ModelFile, classes: int, restore: Callable[[ModelFile, Size], Classifier | None]
-) -> list[View]:
+    file: ModelFile, classes: int, restore: Callable[[ModelFile, Size], PatchClassifier | None]
+) -> list[PatchView]:
     require(file.header["views"], "it has no windows")
     views = []
     for number, entry in enumerate(file.header["views"]):
@@ -51,7 +51,7 @@ def unpack_views(
         floor = -np.inf if entry["floor"] is None else float(entry["floor"])
         classifier = restore(own, cascade.size)
         views.append(
-            View(
+            PatchView(
                 int(entry["label"]),
                 box,
                 cascade=cascade,

@@ -19,10 +19,10 @@ from partwise.detect.options import SearchOptions
 from partwise.detect.scoring import ClassRule, merge_windows, rule_from_boxes
 from partwise.evaluate.detection import deal_folds
 from partwise.imaging.octaves import Octaves
-from partwise.scanners.patches.examples import plan_views, read_grey
+from partwise.scanners.patches.patch_examples import plan_views, read_grey
+from partwise.scanners.patches.patch_training import PatchRecipe, ViewTrainer
+from partwise.scanners.patches.patch_view import PatchClassifier, PatchView
 from partwise.scanners.patches.storage import pack_views, unpack_views
-from partwise.scanners.patches.training import Recipe, ViewTrainer
-from partwise.scanners.patches.view import Classifier, View
 from partwise.search.suppression import assign_to_winners
 from partwise.training.calibration import Trial, calibrate, list_suspects
 from partwise.training.mirroring import decide_mirroring
@@ -44,9 +44,9 @@ class PatchDetector(Detector):
     seed: int = 0
 
     @abstractmethod
-    def _recipe(self, mirror: bool) -> Recipe: ...
+    def _recipe(self, mirror: bool) -> PatchRecipe: ...
 
-    def _restore(self, file: ModelFile, size: Size) -> Classifier | None:
+    def _restore(self, file: ModelFile, size: Size) -> PatchClassifier | None:
         """A view's classifier, from the arrays that it gave."""
         return None
 
@@ -81,7 +81,11 @@ class PatchDetector(Detector):
             log.info(f"Mining for {names[view.label]} stopped {reason}.")
 
     def _train(
-        self, plans: list[list[View]], samples: list[Sample], recipe: Recipe, jobs: int | None
+        self,
+        plans: list[list[PatchView]],
+        samples: list[Sample],
+        recipe: PatchRecipe,
+        jobs: int | None,
     ) -> list[str]:
         trained = []
         for views, name in zip(plans, self.classes_, strict=True):
@@ -116,7 +120,7 @@ class PatchDetector(Detector):
         self.suspects_ = list_suspects(samples, self.classes_, self.rules_, trials)
 
     def _windows(
-        self, view: View, picture: Octaves, search: SearchOptions, jobs: int | None
+        self, view: PatchView, picture: Octaves, search: SearchOptions, jobs: int | None
     ) -> Candidates:
         bands = view.bands(picture, search.scale_step, search.min_size, search.max_size)
         boxes, scores = view.find(picture, bands, jobs)
@@ -143,7 +147,7 @@ class PatchDetector(Detector):
         self.views_ = unpack_views(file, len(self.classes_), self._restore)
 
 
-def _members(views: list[View], samples: Sequence[Sample], names: list[str]) -> Any:
+def _members(views: list[PatchView], samples: Sequence[Sample], names: list[str]) -> Any:
     """For each view of a class, which of the class's objects are nearest to it in shape."""
     boxes = np.concatenate(
         [np.empty((0, 4)), *(own.objects(names[views[0].label]) for own in samples)]

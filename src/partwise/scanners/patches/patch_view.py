@@ -25,7 +25,7 @@ _BAND_PIXELS = 250_000
 _BATCH = 1024
 
 
-class Classifier(Protocol):
+class PatchClassifier(Protocol):
     """What a method brings: a score for each grey window, above 0 for a likely object."""
 
     def __call__(self, windows: Patches) -> Floats: ...
@@ -61,7 +61,7 @@ def cut_patches(plane: Floats, places: Ints, size: Size) -> Patches:
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class PatchView:
     """A cascade, and perhaps a classifier that then decides on the windows that pass it.
 
     Attributes
@@ -77,7 +77,7 @@ class View:
     min_height: float
     least_contrast: float
     cascade: Cascade
-    classifier: Classifier | None = None
+    classifier: PatchClassifier | None = None
     floor: float = -math.inf
     zero: float = 0.0
     unit: float = 1.0

@@ -12,10 +12,10 @@ from partwise.core.arrays import Doubles, Floats
 from partwise.core.dataset import Sample
 from partwise.core.errors import PictureError, require
 from partwise.core.workers import parallel_map
-from partwise.features.haar import contrasts
-from partwise.scanners.patches.examples import Miner, jitter, read_grey, warp_patches
-from partwise.scanners.patches.stages import StagePlan, add_stage
-from partwise.scanners.patches.view import Classifier, Patches, View
+from partwise.scanners.patches.cascade_training import StagePlan, add_stage
+from partwise.scanners.patches.haar import contrasts
+from partwise.scanners.patches.patch_examples import Miner, jitter, read_grey, warp_patches
+from partwise.scanners.patches.patch_view import PatchClassifier, Patches, PatchView
 
 OPENCV_CONTRAST = 10.0
 _FIRST_TREES, _GROWTH = 3, 2.0
@@ -27,11 +27,11 @@ _MINING_FLOOR, _REPORTING_FLOOR = -2.0, -4.0
 _SCARCE = 0.01  # of the quota
 
 # Given the positives, the negatives, the classifier so far and a random generator.
-Learn = Callable[[Patches, Patches, Classifier | None, np.random.Generator], Classifier]
+Learn = Callable[[Patches, Patches, PatchClassifier | None, np.random.Generator], PatchClassifier]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class PatchRecipe:
     """With ``learn``, the cascade is only a short gate before that classifier, or none at all."""
 
     mirror: bool
@@ -48,11 +48,11 @@ class ViewTrainer:
 
     def __init__(
         self,
-        view: View,
+        view: PatchView,
         name: str,
         samples: Sequence[Sample],
         objects: Sequence[Doubles],
-        recipe: Recipe,
+        recipe: PatchRecipe,
         jobs: int | None,
     ) -> None:
         self.recipe, self.jobs, self.rng = recipe, jobs, np.random.default_rng(recipe.seed)
@@ -64,7 +64,7 @@ class ViewTrainer:
         least = np.percentile(contrasts(self.positives[::7].astype(np.float32)), 1) / 2
         self.view = replace(view, least_contrast=float(np.clip(least, 0.5, OPENCV_CONTRAST)))
 
-    def run(self) -> tuple[View, str]:
+    def run(self) -> tuple[PatchView, str]:
         """The trained view, and why mining stopped."""
         learn = self.recipe.learn
         if learn and self.recipe.gate:
@@ -79,7 +79,7 @@ class ViewTrainer:
         return replace(self.view, floor=floor, zero=bottom + unit, unit=unit), reason
 
     def _cut_positives(
-        self, view: View, samples: Sequence[Sample], objects: Sequence[Doubles]
+        self, view: PatchView, samples: Sequence[Sample], objects: Sequence[Doubles]
     ) -> Patches:
         copies, share = 2 * math.ceil(0.6 * self.quota / self.count), self.quota / self.count
         size = view.cascade.size

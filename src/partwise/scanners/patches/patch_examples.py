@@ -14,7 +14,7 @@ from partwise.core.workers import cluster, parallel_map
 from partwise.imaging.decode import read_header
 from partwise.imaging.octaves import Octaves
 from partwise.scanners.patches.cascade import Cascade
-from partwise.scanners.patches.view import Patches, View, cut_patches
+from partwise.scanners.patches.patch_view import Patches, PatchView, cut_patches
 from partwise.training.mining import are_negative
 from partwise.training.sizes import choose_aspects, least_side, small_side
 
@@ -29,7 +29,7 @@ _LEAST_VISITS = 24
 
 def plan_views(
     label: int, extents: Doubles, cropped: bool, shapes: int | None, wanted_side: int | None
-) -> list[View]:
+) -> list[PatchView]:
     """One class's windows, with empty cascades."""
     aspects, views = choose_aspects(extents, shapes, refine=False), []
     nearest = np.abs(log_aspects(extents)[:, None] - aspects).argmin(axis=1)
@@ -42,7 +42,7 @@ def plan_views(
         window = np.round(extent + (0 if cropped else 2 * _CONTEXT * side)).clip(_SHORTEST)
         least = least_side(own, math.sqrt(extent.prod())) * math.exp(-aspect / 2)
         size = int(window[0]), int(window[1])
-        views.append(View(label, around(window / 2, extent), least, 1.0, Cascade(size)))
+        views.append(PatchView(label, around(window / 2, extent), least, 1.0, Cascade(size)))
     return views
 
 
@@ -51,7 +51,7 @@ def read_grey(sample: Sample) -> Octaves:
 
 
 def jitter(
-    view: View, boxes: Doubles, mirror: bool, strength: float, rng: np.random.Generator
+    view: PatchView, boxes: Doubles, mirror: bool, strength: float, rng: np.random.Generator
 ) -> Doubles:
     """Matrices from the window's pixels to the picture's. Every second one is mirrored."""
     zoom, *shift = rng.uniform(-strength, strength, (3, len(boxes)))
@@ -86,7 +86,7 @@ class Miner:
         self.samples, self.name, self.jobs = samples, name, jobs
         self._areas = np.array([math.prod(read_header(own.image).size) for own in samples])
 
-    def mine(self, view: View, quota: int, rng: np.random.Generator, title: str) -> Mined:
+    def mine(self, view: PatchView, quota: int, rng: np.random.Generator, title: str) -> Mined:
         """Stop at the quota, or after four passes over at most 500 pictures."""
         count, chances = min(len(self.samples), _PICTURES_A_PASS), self._areas / self._areas.sum()
         visits = [
@@ -110,7 +110,7 @@ class Miner:
         return Mined(np.concatenate(found)[:quota], supply * len(visits) / len(found))
 
     def _look(
-        self, view: View, quota: int, number: int, flips: int, seed: int
+        self, view: PatchView, quota: int, number: int, flips: int, seed: int
     ) -> tuple[Patches, float]:
         """Up to ``quota`` of one picture's false alarms, and an estimate of their number."""
         sample, rng, size = self.samples[number], np.random.default_rng(seed), view.cascade.size

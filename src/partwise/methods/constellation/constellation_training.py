@@ -15,9 +15,9 @@ from partwise.imaging.octaves import Octaves
 from partwise.learn.clustering import kmeans
 from partwise.learn.nearest import Neighbours
 from partwise.methods.constellation.choice import Picture, choose_parts, learn_vocabulary
+from partwise.methods.constellation.constellation import Constellation, Describer, zoomed
 from partwise.methods.constellation.em import Bounds, em_step
 from partwise.methods.constellation.growth import add_part
-from partwise.methods.constellation.model import Constellation, Describer, zoomed
 
 MAX_AREA = 180 * 120
 _DESCRIPTORS = 30_000

@@ -8,16 +8,16 @@ import numpy as np
 
 from partwise.core.arrays import Doubles
 from partwise.core.workers import count_jobs
-from partwise.features.haar import (
+from partwise.scanners.patches.boosting import BINS, Tree, boost_once
+from partwise.scanners.patches.cascade import NODE_COLUMNS, Cascade
+from partwise.scanners.patches.haar import (
     ALL_KINDS,
     PAPER_KINDS,
     HaarFeatures,
     bin_features,
     normalised_integrals,
 )
-from partwise.learn.boosting import BINS, Tree, boost_once
-from partwise.scanners.patches.cascade import NODE_COLUMNS, Cascade
-from partwise.scanners.patches.view import Patches
+from partwise.scanners.patches.patch_view import Patches
 
 _POOL = 3000  # features that are binned at once
 _TRIED = 1000  # of them, for each tree

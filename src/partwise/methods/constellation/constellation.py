@@ -12,7 +12,7 @@ from partwise.core.boxes import around
 from partwise.features.local import Features, LocalExtractor
 from partwise.imaging.octaves import Octaves
 from partwise.learn.nearest import LinearMap
-from partwise.methods.constellation.assignment import Shape, relative_places
+from partwise.methods.constellation.assignment import JointShape, relative_places
 
 
 class Regions(NamedTuple):
@@ -84,7 +84,7 @@ class Constellation:
 
     means: Floats
     variances: Floats
-    shape: Shape
+    shape: JointShape
     presence: Doubles
     crowding: float
     trust: float
