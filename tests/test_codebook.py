@@ -11,8 +11,9 @@ from sklearn.metrics import adjusted_rand_score
 
 import partwise as pw
 from partwise.learn.clustering import agglomerate
-from partwise.learn.margin import fit_logistic, fit_non_negative_svm
+from partwise.learn.margin import fit_non_negative_svm
 from partwise.learn.nearest import LinearMap, Neighbours
+from partwise.learn.regression import fit_logistic
 
 pytestmark = pytest.mark.kernels
 

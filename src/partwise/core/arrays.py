@@ -12,7 +12,8 @@ Doubles = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
-_CACHE_LINE = 64
+_CACHE_LINE = 64  # bytes
+_LARGEST_KEPT_BLOCK = 31 << 20  # bytes; glibc adapts to blocks of up to 32 MB
 
 # glibc hands blocks back to the system above a size that grows to the largest block freed so far
 # (up to 32 MB). Freeing one now, untouched, spares each pyramid level fresh page faults.
@@ -35,3 +36,12 @@ def aligned_zeros(*shape: int) -> Floats:
     array = aligned_empty(*shape)
     array.fill(0)
     return array
+
+
+def keep_freed_memory() -> None:
+    """Make glibc reuse blocks of up to 31 MB in this process, which spares page faults.
+
+    It hands blocks back to the system above a size that grows to the largest block freed so far.
+    That is a program's own business, so only the command line calls this.
+    """
+    np.empty(_LARGEST_KEPT_BLOCK, np.uint8)

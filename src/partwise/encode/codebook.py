@@ -11,13 +11,7 @@ from partwise.core.model_file import ModelFile
 from partwise.core.workers import single_threaded_algebra
 from partwise.learn.clustering import agglomerate, kmeans
 from partwise.learn.nearest import LinearMap, Neighbours
-
-
-def principal_axes(rows: Floats, count: int | None) -> tuple[Floats, Floats]:
-    """The directions of most variance, as columns, and the mean."""
-    mean = rows.mean(axis=0)
-    centred = rows - mean
-    return np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :count].astype(np.float32), mean
+from partwise.learn.pca import fit_pca
 
 
 class Codebook:
@@ -71,7 +65,7 @@ class Codebook:
             "Descriptors must be finite, and the size at least 1.",
         )
         with single_threaded_algebra():
-            projection, mean = principal_axes(descriptors, dimensions)
+            mean, projection, _ = fit_pca(descriptors, dimensions)
             rows = (descriptors - mean) @ projection
         variance = float(rows.var(axis=0).sum())
         if method == "k-means":

@@ -11,13 +11,14 @@ from partwise.core.errors import require
 from partwise.core.kernel import kernel
 from partwise.core.lanes import WIDE, load_wide, peek, store
 from partwise.core.workers import single_threaded_algebra
-from partwise.encode.codebook import Codebook, principal_axes
+from partwise.encode.codebook import Codebook
 from partwise.encode.encoder import Encoder
 from partwise.encode.histograms import cells_of
 from partwise.features.dense_sift import DenseSIFT
 from partwise.features.local import LocalExtractor
 from partwise.learn.clustering import kmeans
 from partwise.learn.nearest import LinearMap
+from partwise.learn.pca import fit_pca
 
 DEFAULT_EXTRACTOR = DenseSIFT(scales=(1.0, 0.71, 0.5, 0.35, 0.25), colour=True, sigma=0.4)
 _SAMPLES_A_WORD = 400
@@ -111,7 +112,7 @@ class FisherVector(Encoder):
         self.__dict__.pop("_maps", None)
         with single_threaded_algebra(), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            axes, mean = principal_axes(descriptors, _DIMENSIONS - 2)
+            mean, axes, _ = fit_pca(descriptors, _DIMENSIONS - 2)
             axes = axes / np.sqrt(
                 descriptors.var(axis=0).sum() * 3 + 1e-12
             )  # so that the place weighs alike with any descriptor

@@ -1,9 +1,8 @@
-"""Small linear classifiers with smooth losses."""
+"""A linear SVM whose weights cannot be negative."""
 
 import numpy as np
 
 from partwise.core.arrays import Bools, Doubles, Floats
-from partwise.learn.regression import sigmoid
 
 
 def fit_non_negative_svm(rows: Floats, positive: Bools, cost: float) -> Doubles:
@@ -32,19 +31,3 @@ def fit_non_negative_svm(rows: Floats, positive: Bools, cost: float) -> Doubles:
     return minimize(
         loss, start, jac=True, method="L-BFGS-B", bounds=limits, options={"maxiter": 80}
     ).x[:-1]
-
-
-def fit_logistic(
-    rows: Floats, positive: Bools, prior: Doubles | float = 0.0, strength: float | None = None
-) -> Doubles:
-    """Logistic regression by Newton's method, with a ridge about ``prior``. The bias comes last."""
-    design = np.column_stack([rows, np.ones(len(rows))])
-    weights = np.zeros(design.shape[1])
-    ridge = (strength or 1e-4 * len(rows)) * np.eye(design.shape[1])
-    for _ in range(12 if strength else 8):
-        chance = sigmoid(design @ weights)
-        curvature = (design.T * chance * (1 - chance)) @ design + ridge
-        weights -= np.linalg.solve(
-            curvature, design.T @ (chance - positive) + ridge @ (weights - prior)
-        )
-    return weights

@@ -7,7 +7,7 @@ import numpy as np
 from partwise.core.arrays import Doubles
 from partwise.core.boxes import bounds
 from partwise.core.workers import parallel_map
-from partwise.learn.margin import fit_logistic
+from partwise.learn.regression import fit_logistic
 from partwise.methods.constellation.choice import Picture
 from partwise.methods.constellation.constellation import Constellation, Regions
 

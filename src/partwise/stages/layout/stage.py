@@ -15,7 +15,7 @@ from partwise.detect.scoring import KEEP_ALL
 from partwise.detect.stage import Stage
 from partwise.evaluate.matching import IGNORED, RIGHT
 from partwise.imaging.octaves import Octaves
-from partwise.learn.margin import fit_logistic
+from partwise.learn.regression import fit_logistic
 from partwise.stages.layout.relations import RELATIONS, choose_greedily
 from partwise.training.calibration import Trial, choose_threshold, curve_of_trials
 

@@ -11,7 +11,7 @@ from partwise.core.kernel import kernel
 from partwise.core.lanes import WIDE, load_wide, peek, poke, splat_wide, store
 from partwise.core.workers import parallel_map
 from partwise.imaging.filters import as_colour
-from partwise.learn.margin import fit_logistic
+from partwise.learn.regression import fit_logistic
 
 EVIDENCE = 6  # planes that one round weighs
 _ROUNDS, _EVERY = 3, 37  # and the step between the pixels that they learn from
