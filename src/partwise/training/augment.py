@@ -1,20 +1,58 @@
-"""Changes to training windows that several detectors make."""
+"""Jitter, occlusion and mirroring of training examples."""
 
 import re
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from partwise.core.arrays import Bools, Doubles, Floats
-from partwise.core.boxes import sizes
+from partwise.core.boxes import apply_offsets, centres, rotation, sizes
 from partwise.features.dense import FeatureSpace
+
+
+def jittered_boxes(boxes: Doubles, deviations: ArrayLike, rng: np.random.Generator) -> Doubles:
+    """Shift and resize each box by normal draws.
+
+    ``deviations`` are of x and y, in the box's sides, and of log width and log height. They may
+    be one number, four, a column with one for each box, or four for each box.
+    """
+    return apply_offsets(boxes, rng.normal(0, 1, boxes.shape) * np.asarray(deviations))
+
+
+def area_preserving_stretch(log_aspects: ArrayLike) -> Doubles:
+    """Factors for width and height, in a last axis, that change the log aspect by so much."""
+    return np.exp(np.multiply.outer(log_aspects, [0.5, -0.5]))
+
+
+def window_matrices(
+    boxes: Doubles,
+    window_box: Doubles,
+    *,
+    steps: Doubles | None = None,
+    shifts: ArrayLike = 0,
+    turns: ArrayLike = 0,
+    mirrored: ArrayLike = False,
+) -> Doubles:
+    """Affine matrices (n, 2, 3) from a window's cells or pixels to the picture's pixels.
+
+    By default each lays ``window_box``, the object's place in the window, exactly on its box.
+    ``steps`` (n, 2) are the pixels for one unit of the window, across and down: they zoom and
+    stretch. ``shifts`` (n, 2) move the object in the window, ``turns`` (n,) are in degrees, and
+    windows that are ``mirrored`` (n,) are flipped left to right.
+    """
+    steps = sizes(boxes) / sizes(window_box) if steps is None else steps.copy()
+    steps[:, 0] *= np.where(mirrored, -1, 1)
+    linear = rotation(turns) * steps[:, None, :]
+    middles = np.broadcast_to(centres(window_box) + np.asarray(shifts), steps.shape)
+    origins = centres(boxes) - np.einsum("nij,nj->ni", linear, middles)
+    return np.concatenate([linear, origins[..., None]], axis=2)
 
 
 def draw_cuts(chosen: Bools, depth: float, rng: np.random.Generator) -> Doubles:
     """For each chosen window, a share of up to ``depth`` of its left, top, right or bottom."""
-    return (
-        np.eye(4)[rng.integers(4, size=len(chosen))]
-        * (chosen * rng.uniform(0, depth, len(chosen)))[:, None]
-    )
+    sides = np.eye(4)[rng.integers(4, size=len(chosen))]
+    depths = chosen * rng.uniform(0, depth, len(chosen))
+    return sides * depths[:, None]
 
 
 def cut_off(windows: Floats, cuts: Doubles, box: Doubles, filler: Floats) -> None:

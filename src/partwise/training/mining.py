@@ -1,7 +1,7 @@
-"""Bootstrapping: finding a detector's mistakes in its training pictures, and remembering them."""
+"""Hard negative mining: finding a detector's mistakes in its training pictures."""
 
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,15 +9,15 @@ from partwise.core.arrays import Bools, Doubles, Floats, aligned_empty
 from partwise.core.boxes import share_inside
 from partwise.core.dataset import Sample
 from partwise.core.overlaps import overlapping
+from partwise.core.workers import parallel_map
 from partwise.learn.svm import fit_svm
 
-# Below this IoU with every object, a window is a negative: so badly placed ones count.
-NEGATIVE_IOU = 0.4
+NEGATIVE_IOU = 0.4  # below it with every object, a window is a negative: badly placed ones count
 _IGNORED_SHARE = 0.5  # of a window, inside an ignored box
-_ROUND_SHARES = (0.1, 0.15, 0.25, 0.5)
-_LEAST_A_ROUND = 8
+_ROUND_SHARES = (0.1, 0.15, 0.25, 0.5)  # of the pictures, in each round of the first pass
+_LEAST_A_ROUND = 8  # pictures
 _MEAN_ROWS = 100  # that stand for all positives, or all negatives
-_SUPPORT = 1e6  # above any score
+_SUPPORT = 1e6  # added to a support vector's priority: above any score
 
 
 class Negative(NamedTuple):
@@ -61,12 +61,16 @@ class ExampleCache:
 
     def __init__(self, shape: tuple[int, ...], positives: int, negatives: int, cost: float) -> None:
         size = positives + negatives
-        self.shape, self.cost = shape, cost
+        self.shape = shape
+        self.cost = cost
         self._rows = aligned_empty(size, int(np.prod(shape)))
         self._signs = np.where(np.arange(size) < positives, 1.0, -1.0)
-        self._costs, self._alphas = np.zeros(size), np.zeros(size)  # a free row has cost 0
-        self._pictures, self._boxes = np.full(size, -1), np.zeros((size, 4))
-        self._claims = np.where(self._signs > 0, np.inf, -np.inf)  # the lowest gives up its row
+        self._costs = np.zeros(size)  # a free row has cost 0
+        self._alphas = np.zeros(size)
+        self._pictures = np.full(size, -1)
+        self._boxes = np.zeros((size, 4))
+        # The lowest gives up its row.
+        self._priorities = np.where(self._signs > 0, np.inf, -np.inf)
         self._keys: list[Hashable] = [None] * size
         self.known: set[Hashable] = set()
         self._positives = 0
@@ -88,30 +92,38 @@ class ExampleCache:
     def add_positives(self, windows: Floats, weight: float, picture: int) -> None:
         rows = slice(self._positives, self._positives + len(windows))
         self._rows[rows] = windows.reshape(-1, self._rows.shape[1])
-        self._costs[rows], self._pictures[rows] = weight * self.cost, picture
+        self._costs[rows] = weight * self.cost
+        self._pictures[rows] = picture
         self._positives = rows.stop
 
     def add_negative(self, negative: Negative, weight: float = 1.0) -> None:
         """Take a free row or that of an easier negative, if there is one."""
-        row = int(self._claims.argmin())
-        if self._claims[row] < negative.score:
+        row = int(self._priorities.argmin())
+        if self._priorities[row] < negative.score:
             self.known.discard(self._keys[row])
             self.known.add(negative.key)
-            self._rows[row], self._keys[row] = negative.window.ravel(), negative.key
-            self._claims[row] = negative.score
+            self._rows[row] = negative.window.ravel()
+            self._keys[row] = negative.key
+            self._priorities[row] = negative.score
             self._alphas[row] = 0
             self._costs[row] = weight * self.cost
-            self._pictures[row], self._boxes[row] = negative.picture, negative.box
+            self._pictures[row] = negative.picture
+            self._boxes[row] = negative.box
+
+    def add_negatives(self, negatives: Iterable[Negative]) -> None:
+        for negative in negatives:
+            self.add_negative(negative)
 
     def anchor(self) -> None:
         """Keep the negatives so far for good. Without them, training forgets plain background."""
-        self._claims[self._costs > 0] = np.inf
+        self._priorities[self._costs > 0] = np.inf
 
     def excuse(self, picture: int, boxes: Doubles) -> None:
         """Drop the negatives that lie on these boxes."""
         rows = np.flatnonzero((self._pictures == picture) & (self._signs < 0))
         rows = rows[overlapping(self._boxes[rows], boxes, NEGATIVE_IOU).left]
-        self._costs[rows], self._claims[rows] = 0, -np.inf
+        self._costs[rows] = 0
+        self._priorities[rows] = -np.inf
 
     def solve(self) -> tuple[Floats, float]:
         """Train the filter, and rank the negatives by it."""
@@ -120,10 +132,10 @@ class ExampleCache:
         weights, bias = fit_svm(self._rows, self._signs, self._costs, self._alphas, self._centre)
         self.positive_score = self._mean_positive_score(weights, self._costs) + bias
         self._solution = weights, bias
-        rows = np.flatnonzero(np.isfinite(self._claims))
+        rows = np.flatnonzero(np.isfinite(self._priorities))
         if len(rows):
             scores = (self._rows[rows[0] : rows[-1] + 1] @ weights)[rows - rows[0]] + bias
-            self._claims[rows] = np.where(self._alphas[rows] > 0, _SUPPORT + scores, scores)
+            self._priorities[rows] = np.where(self._alphas[rows] > 0, _SUPPORT + scores, scores)
         return weights.reshape(self.shape), bias
 
     def has_positives_outside(self, pictures: Bools) -> bool:
@@ -154,3 +166,42 @@ class ExampleCache:
 
     def _mean_positive_score(self, weights: Floats, costs: Doubles) -> float:
         return float(self._mean_row(costs, 1) @ weights)
+
+
+def hardest(negatives: Iterable[Negative], quota: int) -> list[Negative]:
+    return sorted(negatives, key=lambda negative: -negative.score)[:quota]
+
+
+class MiningRound(NamedTuple):
+    reports: list[Any]  # what else the search returned, for each picture
+    false_positives: int  # the most fresh negatives with a score above 0 that any cache got
+
+
+def mine_round(
+    search: Callable[[int], tuple[Sequence[list[Negative]], Any]],
+    pictures: Sequence[int],
+    caches: Sequence[ExampleCache],
+    quota: int,
+    jobs: int | None,
+    title: str,
+    client: Any = None,
+) -> MiningRound:
+    """Search some pictures, and give each cache the hardest of its fresh negatives.
+
+    search(picture) returns a list of negatives for each cache, and a report of any kind. With
+    a cluster's client it is pickled, so it should not hold the caches. Whenever a cache has
+    more than twice quota waiting, only the hardest quota stay.
+    """
+    # The caches stay as they are until all pictures are searched, so threads cannot matter.
+    waiting: list[list[Negative]] = [[] for _ in caches]
+    reports = []
+    for by_cache, report in parallel_map(search, pictures, jobs, title, client):
+        reports.append(report)
+        for cache, fresh, found in zip(caches, waiting, by_cache, strict=True):
+            fresh += [negative for negative in found if negative.key not in cache.known]
+            if len(fresh) > 2 * quota:
+                fresh[:] = hardest(fresh, quota)
+    for cache, fresh in zip(caches, waiting, strict=True):
+        cache.add_negatives(fresh)
+    counts = [sum(negative.score > 0 for negative in fresh) for fresh in waiting]
+    return MiningRound(reports, max(counts))
