@@ -5,8 +5,6 @@ import re
 from pathlib import Path
 
 import pytest
-from PIL import Image
-from scenes import scenes, write_coco
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -18,20 +16,16 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
-def test_examples_run(page, tmp_path, monkeypatch, training_set, two_flags):
-    monkeypatch.chdir(tmp_path)
-    write_coco(tmp_path, training_set, "train.json")
-    write_coco(tmp_path, scenes(3, seed=1), "test.json")
-    Image.fromarray(two_flags.image).save("photo.png")
+def test_examples_run(page, among_example_files):
     names = {}
     exec("\n".join(EXAMPLES[page]), names)
     assert "pw" in names
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda own: own.stem)
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_notebooks_run(path):
     cells, names = json.loads(path.read_bytes())["cells"], {}
-    exec("\n".join("".join(own["source"]) for own in cells if own["cell_type"] == "code"), names)
+    exec("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"), names)
     assert len(names["found"]) > 0
 
 
