@@ -16,9 +16,9 @@ from partwise.plot.heat import overlay_heat
 from partwise.plot.panels import panels
 from partwise.plot.parts import draw_components, draw_stars, draw_structures
 from partwise.plot.patches import draw_cascades, draw_networks, draw_prototypes, draw_tables
+from partwise.plot.visual_words import draw_topics, draw_vocabulary, draw_word_patches
 from partwise.plot.votes import draw_recognition, draw_words
 from partwise.plot.weak import draw_constellation, draw_layout, draw_subwindows
-from partwise.plot.words import draw_topics, draw_vocabulary, draw_word_patches
 
 _SHOWN_SIDE = 1400  # Matplotlib is slow to reduce a large picture
 
