@@ -11,7 +11,7 @@ from PIL import Image
 from scenes import background, finds_exactly, scenes, write_coco
 
 import partwise as pw
-from partwise.cli.demo import portraits
+from partwise.cli.demo_command import portraits
 from partwise.cli.main import app, main
 from partwise.evaluate.mistakes import find_mistakes
 from partwise.io.models import find_model, ready_made

@@ -10,18 +10,18 @@ from typing import Annotated
 
 import typer
 
-from partwise.cli.check import check
-from partwise.cli.classify import classify
-from partwise.cli.compare import compare, models
+from partwise.cli.check_command import check
+from partwise.cli.classify_command import classify
+from partwise.cli.compare_command import compare, models
 from partwise.cli.console import reporting, say
-from partwise.cli.demo import demo
-from partwise.cli.detect import detect, propose
-from partwise.cli.evaluate import evaluate
-from partwise.cli.explain import explain
-from partwise.cli.export import export
-from partwise.cli.match import match
-from partwise.cli.retrieve import index, search
-from partwise.cli.train import train
+from partwise.cli.demo_command import demo
+from partwise.cli.detect_command import detect, propose
+from partwise.cli.evaluate_command import evaluate
+from partwise.cli.explain_command import explain
+from partwise.cli.export_command import export
+from partwise.cli.match_command import match
+from partwise.cli.retrieve_command import index, search
+from partwise.cli.train_command import train
 from partwise.core.errors import PartwiseError
 from partwise.core.ownership import guarding
 

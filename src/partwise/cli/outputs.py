@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from partwise.cli import options
+from partwise.cli import params
 from partwise.cli.label_folder import replacing_labels
 from partwise.core.dataset import Dataset
 from partwise.core.detections import Detections
@@ -22,7 +22,7 @@ from partwise.io.progress import Journal
 from partwise.io.results import json_pieces, result_rows
 from partwise.io.writers import FOLDER_FORMATS, csv_line, write_dataset
 from partwise.plot.annotate import annotate, numbered_masks, save_picture
-from partwise.plot.heat import overlay_heat
+from partwise.plot.heat_overlay import overlay_heat
 
 Results = Iterator[tuple[Frame, Detections]]
 
@@ -72,7 +72,7 @@ def write_results(
             for entry in entries:
                 add(entry)
     elif format == "json":
-        options.write_text(
+        params.write_text(
             json_pieces(row for entry in entries for row in entry["detections"]), output
         )
     else:

@@ -12,7 +12,7 @@ from partwise.methods.hog.detector import HOGDetector
 from partwise.methods.ism.detector import ImplicitShapeModel
 from partwise.plot.annotate import annotate
 from partwise.plot.glyphs import draw_glyphs
-from partwise.plot.heat import overlay_heat
+from partwise.plot.heat_overlay import overlay_heat
 from partwise.plot.panels import panels
 from partwise.plot.parts import draw_components, draw_stars, draw_structures
 from partwise.plot.patches import draw_cascades, draw_networks, draw_prototypes, draw_tables

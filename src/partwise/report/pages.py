@@ -21,7 +21,7 @@ from partwise.evaluate.mistakes import Mistake, find_mistakes
 from partwise.imaging.decode import as_pixels
 from partwise.imaging.filters import as_colour
 from partwise.imaging.octaves import Octaves
-from partwise.plot.curves import draw_confusion, draw_curves
+from partwise.plot.charts import draw_confusion, draw_curves
 from partwise.report.compare import Entry, comparison_table
 
 _SHOWN, _SIDE = 18, 200

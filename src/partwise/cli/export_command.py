@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from partwise.cli import options
+from partwise.cli import params
 from partwise.cli.claims import claim
 from partwise.cli.console import say
 from partwise.core.errors import require
@@ -13,7 +13,7 @@ from partwise.core.ownership import guard
 
 
 def export(
-    model: options.Model,
+    model: params.Model,
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE.xml", help="The file to write.")
     ],

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from partwise.cli import options
+from partwise.cli import params
 from partwise.cli.claims import claim
 from partwise.cli.console import print_table, printable, progress_bars, say
 from partwise.core.errors import require
@@ -18,15 +18,15 @@ def compare(
         Path | None,
         Argument(metavar="[TEST]", help="Others to score on. Default: three folds of TRAIN."),
     ] = None,
-    report: options.Report = None,
+    report: params.Report = None,
     methods: Annotated[
         list[str] | None, Option("--method", metavar="NAME", help="Only this one. May be repeated.")
     ] = None,
-    labels: options.Labels = None,
-    negatives: options.Negatives = None,
-    images: options.Images = None,
-    include_training: options.IncludeTraining = False,
-    jobs: options.Jobs = None,
+    labels: params.Labels = None,
+    negatives: params.Negatives = None,
+    images: params.Images = None,
+    include_training: params.IncludeTraining = False,
+    jobs: params.Jobs = None,
 ) -> None:
     """Train every method that fits the data, and tabulate how they do."""
     from partwise.report import compare as comparing
@@ -39,10 +39,10 @@ def compare(
         not (negatives and methods and set(methods) <= set(CLASSIFIERS)),
         "A classifier needs no --negatives. Make them a class folder of their own.",
     )
-    first = options.read_data(train, images, None, labels, negatives, options.TRAINING_SPLITS)
+    first = params.read_data(train, images, None, labels, negatives, params.TRAINING_SPLITS)
     if not methods:
-        first = options.for_default_method(first, labels, negatives)
-    second = test and options.read_data(test, images, None, labels, None, options.TEST_SPLITS)
+        first = params.for_default_method(first, labels, negatives)
+    second = test and params.read_data(test, images, None, labels, None, params.TEST_SPLITS)
     claim(report)
     with progress_bars():
         entries = comparing.compare(

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from partwise.cli import options
+from partwise.cli import params
 from partwise.cli.claims import claim, claim_model
 from partwise.cli.console import counted, progress_bars, say
 from partwise.core.errors import require
@@ -15,13 +15,13 @@ from partwise.core.ownership import guard
 def index(
     folder: Annotated[Path, Argument(metavar="DIR", help="Pictures, to any depth.")],
     output: Annotated[Path, Option("--output", "-o", metavar="INDEX", help="The index to write.")],
-    jobs: options.Jobs = None,
+    jobs: params.Jobs = None,
 ) -> None:
     """Index a folder of pictures for search by example."""
     from partwise.classify.index import ImageIndex
     from partwise.io.folders import list_pictures
 
-    options.require_folder(folder, "index")
+    params.require_folder(folder, "index")
     paths = list_pictures(folder)
     guard().reads(paths)
     claim_model(output, is_index=True)
@@ -34,7 +34,7 @@ def index(
 def search(
     index: Annotated[Path, Argument(metavar="INDEX", help="A file from `partwise index`.")],
     image: Annotated[Path, Argument(metavar="IMAGE", help="The example.")],
-    output: options.JsonOutput = None,
+    output: params.JsonOutput = None,
     top: Annotated[int, Option(min=1, metavar="N", help="The number of results.")] = 10,
     verify: Annotated[
         bool, Option("--verify", help="Look for this very object, by matched keypoints.")
@@ -42,7 +42,7 @@ def search(
     sheet: Annotated[
         Path | None, Option(metavar="FILE.png", help="Draw a contact sheet of the results.")
     ] = None,
-    jobs: options.Jobs = None,
+    jobs: params.Jobs = None,
 ) -> None:
     """List the indexed pictures that are most like an example."""
     from partwise.io.models import load_for
@@ -62,7 +62,7 @@ def search(
         | ({"inliers": hit.inliers} if verify else {})
         for hit in hits
     ]
-    options.write_rows(rows, output)
+    params.write_rows(rows, output)
     if sheet:
         captions = [f"{hit.inliers} matches" if verify else f"{hit.score:.2f}" for hit in hits]
         tiles = [

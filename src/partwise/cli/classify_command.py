@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from partwise.cli import options
+from partwise.cli import params
 from partwise.cli.claims import claim
 from partwise.cli.console import counted, printable, progress_bars, say
 from partwise.core.errors import require
@@ -22,32 +22,32 @@ _WIDEST_MATRIX = 25
 
 
 def classify(
-    model: options.Model,
-    sources: options.Sources,
+    model: params.Model,
+    sources: params.Sources,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE.csv", help="Default: standard output.")
     ] = None,
-    images: options.Images = None,
-    split: options.Split = None,
-    jobs: options.Jobs = None,
-    scheduler: options.Scheduler = None,
+    images: params.Images = None,
+    split: params.Split = None,
+    jobs: params.Jobs = None,
+    scheduler: params.Scheduler = None,
 ) -> None:
     """Give each picture its likeliest class."""
     from partwise.io.models import load_for
     from partwise.io.writers import csv_line
 
     loaded = load_for(model, "classify")
-    pictures = options.read_sources(sources, images, split)
+    pictures = params.read_sources(sources, images, split)
     guard().reads([model])
     claim(output)
-    with options.connected(scheduler), progress_bars():
+    with params.connected(scheduler), progress_bars():
         lines = [
             csv_line(sample.name, verdict[0], f"{verdict[1]:.6f}")
             for sample, verdict in zip(pictures, _verdicts(loaded, pictures, jobs), strict=True)
             if verdict
         ]
     if lines or not output:  # a run that read nothing does not replace earlier results
-        options.write_text([csv_line("file_name", "label", "score"), *lines], output)
+        params.write_text([csv_line("file_name", "label", "score"), *lines], output)
     say(f"Classified {counted(len(lines), 'picture')}.")
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from partwise.cli import options
+from partwise.cli import params
 from partwise.cli.claims import PictureNames, claim
 from partwise.cli.console import say
 from partwise.core.errors import require
@@ -15,7 +15,7 @@ from partwise.core.ownership import guard
 def match(
     template: Annotated[Path, Argument(metavar="TEMPLATE", help="A picture of the shape alone.")],
     image: Annotated[Path, Argument(metavar="IMAGE", help="The picture to search.")],
-    output: options.JsonOutput = None,
+    output: params.JsonOutput = None,
     angles: Annotated[
         tuple[float, float] | None,
         Option(metavar="A B", help="Degrees, counter-clockwise. Default: the whole turn."),
@@ -39,7 +39,7 @@ def match(
     draw: Annotated[
         Path | None, Option(metavar="DIR", help="Write the annotated picture here.")
     ] = None,
-    jobs: options.Jobs = None,
+    jobs: params.Jobs = None,
 ) -> None:
     """Find a template in a picture, at any angle and scale, with no training."""
     from partwise.imaging.decode import read_header
@@ -62,7 +62,7 @@ def match(
     chosen = {name: value for name, value in given.items() if value is not None}
     search = match_shape if method == "shape" else match_template
     found = search(template, image, max_matches=max_detections, jobs=jobs, **chosen)
-    options.write_rows(found.as_rows(), output)
+    params.write_rows(found.as_rows(), output)
     for path in drawn:
         save_picture(annotate(image, found.as_detections(read_header(image).size)), path)
     say(f"Found {len(found)} {'match' if len(found) == 1 else 'matches'}.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from partwise.cli import options
+from partwise.cli import params
 from partwise.cli.claims import claim
 from partwise.cli.console import say
 from partwise.core.errors import require
@@ -16,7 +16,7 @@ _FORMATS = ("png", "jpg", "svg", "pdf")
 
 
 def explain(
-    model: options.Model,
+    model: params.Model,
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE.png", help="The figure to write.")
     ],

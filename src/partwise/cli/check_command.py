@@ -6,20 +6,20 @@ from typing import Annotated
 
 import typer
 
-from partwise.cli import options
+from partwise.cli import params
 from partwise.cli.console import counted, print_table, printable, progress_bars
 
 _PROBLEMS_SHOWN = 50
 
 
 def check(
-    data: options.Data,
+    data: params.Data,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
-    labels: options.Labels = None,
-    negatives: options.Negatives = None,
-    images: options.Images = None,
-    split: options.Split = None,
-    jobs: options.Jobs = None,
+    labels: params.Labels = None,
+    negatives: params.Negatives = None,
+    images: params.Images = None,
+    split: params.Split = None,
+    jobs: params.Jobs = None,
 ) -> None:
     """Say what a data set holds, what is wrong with it, and what training will cost."""
     from partwise.report.check import check_dataset

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from partwise.cli import options
+from partwise.cli import params
 from partwise.cli.claims import claim
-from partwise.cli.classify import report_classes
+from partwise.cli.classify_command import report_classes
 from partwise.cli.console import counted, print_table, progress_bars, say
 from partwise.core.ownership import guard
 
@@ -16,24 +16,24 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    model: options.Model,
-    data: options.Data,
+    model: params.Model,
+    data: params.Data,
     as_json: Annotated[
         bool, Option("--json", help="Print all figures and curves as JSON.")
     ] = False,
-    report: options.Report = None,
-    labels: options.Labels = None,
-    negatives: options.Negatives = None,
-    images: options.Images = None,
-    split: options.Split = None,
-    min_size: options.MinSize = None,
-    max_size: options.MaxSize = None,
-    scale_step: options.ScaleStep = None,
-    angles: options.Angles = None,
-    exact: options.Exact = False,
-    include_training: options.IncludeTraining = False,
-    jobs: options.Jobs = None,
-    scheduler: options.Scheduler = None,
+    report: params.Report = None,
+    labels: params.Labels = None,
+    negatives: params.Negatives = None,
+    images: params.Images = None,
+    split: params.Split = None,
+    min_size: params.MinSize = None,
+    max_size: params.MaxSize = None,
+    scale_step: params.ScaleStep = None,
+    angles: params.Angles = None,
+    exact: params.Exact = False,
+    include_training: params.IncludeTraining = False,
+    jobs: params.Jobs = None,
+    scheduler: params.Scheduler = None,
 ) -> None:
     """Score a model on labelled pictures."""
     from partwise.evaluate.classification import evaluate_classifier, evaluate_presence
@@ -42,22 +42,22 @@ def evaluate(
     from partwise.training.crops import is_crop
 
     loaded = load_for(model, "detect", "classify")
-    options.apply_exact(loaded, exact)
-    dataset = options.read_data(data, images, split, labels, negatives, options.TEST_SPLITS)
+    params.apply_exact(loaded, exact)
+    dataset = params.read_data(data, images, split, labels, negatives, params.TEST_SPLITS)
     guard().reads([model])
     claim(report)
     search: dict[str, Any] = {"min_size": min_size, "max_size": max_size}
     search |= {"scale_step": scale_step, "angles": angles}
     result: Any
-    with options.connected(scheduler), progress_bars():
+    with params.connected(scheduler), progress_bars():
         if loaded.method == "classifier":
-            options.refuse_unused("A classifier takes no {}.", negatives=negatives, **search)
+            params.refuse_unused("A classifier takes no {}.", negatives=negatives, **search)
             loaded.set_params(jobs=jobs)
             result = evaluate_classifier(
                 loaded, dataset.labelled(), include_training=include_training
             )
         elif loaded.method == "constellation" and all(map(is_crop, dataset.labelled())):
-            options.refuse_unused("Crops are judged whole, without {}.", **search)
+            params.refuse_unused("Crops are judged whole, without {}.", **search)
             result = evaluate_presence(
                 loaded, dataset, include_training=include_training, jobs=jobs
             )

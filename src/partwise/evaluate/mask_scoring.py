@@ -10,7 +10,7 @@ from partwise.core.boxes import intersections
 from partwise.core.dataset import Sample
 from partwise.core.detections import Detections
 from partwise.core.overlaps import Overlaps, overlapping
-from partwise.evaluate.coco import Ranking
+from partwise.evaluate.coco_ap import Ranking
 
 
 class _Patch(NamedTuple):

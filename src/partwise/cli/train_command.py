@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from partwise.cli import options
+from partwise.cli import params
 from partwise.cli.claims import claim_model, reads_data
-from partwise.cli.classify import train_classifier
+from partwise.cli.classify_command import train_classifier
 from partwise.cli.console import counted, progress_bars, say
-from partwise.cli.evaluate import report_figures
-from partwise.cli.settings import parse_regions, parse_settings
+from partwise.cli.evaluate_command import report_figures
+from partwise.cli.setting_parser import parse_regions, parse_settings
 from partwise.core.errors import require
 from partwise.core.methods import CLASSIFIERS, DEFAULT_DETECTOR, DETECTORS, class_of
 
@@ -22,15 +22,15 @@ _SUSPECTS_SHOWN = 5
 
 
 def train(
-    data: options.Data,
+    data: params.Data,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model to write.")],
     method: Annotated[
         str | None, Option(metavar="NAME", help=f"{', '.join([*DETECTORS, *CLASSIFIERS])}.")
     ] = None,
-    labels: options.Labels = None,
-    negatives: options.Negatives = None,
-    images: options.Images = None,
-    split: options.Split = None,
+    labels: params.Labels = None,
+    negatives: params.Negatives = None,
+    images: params.Images = None,
+    split: params.Split = None,
     mirror: Annotated[
         bool | None,
         Option(
@@ -76,8 +76,8 @@ def train(
     seed: Annotated[
         int | None, Option(min=0, metavar="N", help="The same seed gives the same model.")
     ] = None,
-    jobs: options.Jobs = None,
-    scheduler: options.Scheduler = None,
+    jobs: params.Jobs = None,
+    scheduler: params.Scheduler = None,
 ) -> None:
     """Learn a detector or a classifier from labelled pictures."""
     from partwise.io.folders import read_motion
@@ -86,16 +86,16 @@ def train(
     known = [*DETECTORS, *CLASSIFIERS]
     require(method in (None, *known), f"There is no method {method!r}; choose {', '.join(known)}.")
     if motion:
-        options.refuse_unused("--motion takes no {}.", images=images, split=split)
-        options.require_folder(data, "--motion")
-        options.require_folder(negatives, "--negatives")
+        params.refuse_unused("--motion takes no {}.", images=images, split=split)
+        params.require_folder(data, "--motion")
+        params.require_folder(negatives, "--negatives")
         dataset = read_motion(data, labels, negatives)
         reads_data(data, (sample.path for sample in dataset))
     else:
-        dataset = options.read_data(data, images, split, labels, negatives, options.TRAINING_SPLITS)
+        dataset = params.read_data(data, images, split, labels, negatives, params.TRAINING_SPLITS)
     claim_model(output)
     if method is None:
-        dataset = options.for_default_method(dataset, labels, negatives)
+        dataset = params.for_default_method(dataset, labels, negatives)
     counts = ", ".join(f"{count} {label}" for label, count in dataset.counts().items())
     say(f"Read {counted(len(dataset), 'picture')} with {counts or 'no objects'}.")
     if method is None and are_class_folders(dataset):
@@ -108,7 +108,7 @@ def train(
         )
         require(not (parts or settings or layout), "--part, --set and --layout are for detectors.")
         require(mirror is None, "--mirror and --no-mirror are for detectors.")
-        with options.connected(scheduler):
+        with params.connected(scheduler):
             train_classifier(
                 dataset.labelled(),
                 output,
@@ -129,7 +129,7 @@ def train(
     build = class_of(method).published if published else class_of(method)
     model = build(**parse_settings(class_of(method), chosen, settings or []))
     model = class_of("layout")(model) if layout else model
-    with options.connected(scheduler):
+    with params.connected(scheduler):
         _train_detector(model, dataset, output, validate, jobs)
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from partwise.cli import options
+from partwise.cli import params
 from partwise.cli.claims import claim, claim_model
 from partwise.cli.console import counted, progress_bars, say
 
@@ -58,7 +58,7 @@ def demo(
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")] = Path(
         "partwise-demo"
     ),
-    jobs: options.Jobs = None,
+    jobs: params.Jobs = None,
 ) -> None:
     """Train a face detector on sample photographs, and try it on others."""
     from partwise.io.models import load

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from partwise.cli import options
+from partwise.cli import params
 from partwise.cli.console import counted, say
 from partwise.core.errors import PictureError, require, skip_picture
 from partwise.core.ownership import guard
@@ -50,8 +50,8 @@ MaxDetections = Annotated[
 
 
 def detect(
-    model: options.Model,
-    sources: options.Sources,
+    model: params.Model,
+    sources: params.Sources,
     output: Output = None,
     format: Format = None,
     draw: Draw = None,
@@ -61,24 +61,24 @@ def detect(
     resume: Resume = False,
     threshold: Threshold = None,
     region: Region = None,
-    min_size: options.MinSize = None,
-    max_size: options.MaxSize = None,
-    scale_step: options.ScaleStep = None,
-    angles: options.Angles = None,
-    min_neighbours: options.MinNeighbours = None,
-    exact: options.Exact = False,
+    min_size: params.MinSize = None,
+    max_size: params.MaxSize = None,
+    scale_step: params.ScaleStep = None,
+    angles: params.Angles = None,
+    min_neighbours: params.MinNeighbours = None,
+    exact: params.Exact = False,
     max_detections: MaxDetections = None,
-    images: options.Images = None,
-    split: options.Split = None,
-    jobs: options.Jobs = None,
-    scheduler: options.Scheduler = None,
+    images: params.Images = None,
+    split: params.Split = None,
+    jobs: params.Jobs = None,
+    scheduler: params.Scheduler = None,
 ) -> None:
     """Find objects in pictures or videos."""
     from partwise.cli.batch import Batch, Destinations, choose_format
     from partwise.io.models import find_model, load_for
 
     detector = load_for(model, "detect")
-    options.apply_exact(detector, exact)
+    params.apply_exact(detector, exact)
     require(
         detector.outlines or not masks,
         "--masks needs a model that outlines: --method ism, or dpm trained with masks.",
@@ -91,10 +91,10 @@ def detect(
         output, choose_format(format, output), draw, masks, heat_map, counts, resume
     )
     guard().reads([find_model(model)])
-    pictures = options.read_sources(sources, images, split, destinations.folders)
+    pictures = params.read_sources(sources, images, split, destinations.folders)
     run = _run_digest(find_model(model), where, which, exact) if destinations.journaled else ""
     batch = Batch(pictures, detector.classes_, destinations, run)
-    with options.connected(scheduler):
+    with params.connected(scheduler):
         tally = batch.run(
             lambda every: detector.detect_all(every, jobs=jobs, **where, **which),
             jobs,
@@ -111,16 +111,16 @@ def _run_digest(model: Path, *settings: Any) -> str:
 
 
 def propose(
-    sources: options.Sources,
+    sources: params.Sources,
     output: Output = None,
     format: Format = None,
     draw: Draw = None,
     max_detections: Annotated[
         int, Option(min=1, metavar="N", help="For each picture. Default: 100.")
     ] = 100,
-    images: options.Images = None,
-    split: options.Split = None,
-    jobs: options.Jobs = None,
+    images: params.Images = None,
+    split: params.Split = None,
+    jobs: params.Jobs = None,
 ) -> None:
     """List windows that are likely to hold an object of any class."""
     from partwise.cli.batch import Batch, Destinations, choose_format
@@ -128,7 +128,7 @@ def propose(
 
     model = Objectness.shipped()
     destinations = Destinations(output, choose_format(format, output), draw)
-    pictures = options.read_sources(sources, images, split, destinations.folders)
+    pictures = params.read_sources(sources, images, split, destinations.folders)
 
     def attempt(image: Any) -> Any:
         try:
