@@ -10,7 +10,7 @@ from partwise.core.model_file import ModelFile
 from partwise.methods.dpm.stars import MAX_REACH, Star, vector_length
 from partwise.search.filter_bank import Template
 from partwise.stages.outline.back_projection import PATCH_SIDE
-from partwise.stages.outline.frames import MASK_SIDE
+from partwise.stages.outline.mask_frames import MASK_SIDE
 from partwise.stages.outline.mean_masks import Masks
 from partwise.stages.outline.snapping import EVIDENCE
 

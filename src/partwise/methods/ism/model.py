@@ -24,7 +24,7 @@ from partwise.methods.ism.occurrences import Occurrences, Tables
 from partwise.search.suppression import suppress
 from partwise.search.voting import Ballots, Voters
 from partwise.stages.outline.back_projection import back_project
-from partwise.stages.outline.frames import close_up, frame_around, stretch_into
+from partwise.stages.outline.mask_frames import close_up, frame_around, stretch_into
 from partwise.stages.outline.snapping import Snapper
 from partwise.stages.rescore.rescorer import Rescorer
 

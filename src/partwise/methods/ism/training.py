@@ -30,7 +30,7 @@ from partwise.methods.ism.geometry import in_planes
 from partwise.methods.ism.hypotheses import Election, Hypotheses, Matched
 from partwise.methods.ism.model import ClassModel, ShapeModel
 from partwise.methods.ism.occurrences import Tables
-from partwise.stages.outline.frames import labelled_mask
+from partwise.stages.outline.mask_frames import labelled_mask
 from partwise.stages.outline.snapping import EVIDENCE, Snapper, learn_snapping
 from partwise.stages.rescore.rescorer import Rescorer, plan_window
 from partwise.stages.rescore.rescorer_training import RescorerTrainer

@@ -14,7 +14,7 @@ from partwise.core.soft_mask import SoftMask
 from partwise.core.workers import parallel_map
 from partwise.imaging.octaves import Octaves
 from partwise.stages.outline.back_projection import PATCH_SIDE, back_project
-from partwise.stages.outline.frames import (
+from partwise.stages.outline.mask_frames import (
     MASK_SIDE,
     close_up,
     frame_around,
