@@ -13,6 +13,7 @@ from scenes import finds_exactly, scenes, write_coco
 import partwise as pw
 from partwise.cli.demo_command import portraits
 from partwise.cli.main import main
+from partwise.cli.setting_parser import parse_settings
 
 
 @pytest.fixture
@@ -180,7 +181,9 @@ def test_training_goes_on_without_bad_pictures(run, tmp_path, training_set, two_
         ("train photos -o new.pw --method magic", "no method 'magic'"),
         ("train photos", "--output"),
         ("train photos -o new.pw --method hog --set parts=3", "no setting 'parts'"),
-        ("train photos -o new.pw --set parts=many", "parts cannot be 'many'"),
+        ("train photos -o new.pw --set parts=many", "--set parts=many: parts is 'many'"),
+        ("train photos -o new.pw --set stages=outline,polish", "'polish'"),
+        ("train photos -o new.pw --colour", "No such option: --colour"),
         ("train photos -o new.pw --part head=0,0,1", "like head="),
         ("train photos -o new.pw --part head=0,0,1,30", "shares of the object's box"),
         ("detect flag.pw photos --exact", "for dpm"),
@@ -279,3 +282,29 @@ def test_match_reports_all_unless_a_limit_is_set(run, rng):
     line = "match tile.png tray.png --method correlation --scales 1 1"
     counts = [len(json.loads(run(line + more)[1])) for more in ("", " --max-detections 7")]
     assert counts == [110, 7]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("stages=outline,landmarks", ("outline", "landmarks")),
+        ("stages=outline", ("outline",)),
+        ('stages=["outline"]', ("outline",)),
+        ("stages=[]", ()),
+        ("parts=6", 6),
+        ("C=1e-2", 0.01),
+        ("mirror=False", False),
+        ("mirror=null", None),
+        ("features=hog31", "hog31"),
+    ],
+)
+def test_a_setting_gets_its_declared_type(text, expected):
+    (value,) = parse_settings(pw.DeformablePartModel, {}, [text]).values()
+    assert (value, type(value)) == (expected, type(expected))
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"]])
+def test_help_loads_no_numpy(arguments):
+    program = f"import sys; from partwise.cli.main import main; main({arguments}); "
+    program += "sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0

@@ -1,3 +1,4 @@
+import inspect
 import json
 import shutil
 
@@ -189,3 +190,13 @@ def test_detections_are_sliced_together():
     assert pw.Detections().boxes.shape == (0, 4)
     with pytest.raises(pw.PartwiseError, match="1 boxes but 2 scores"):
         pw.Detections([[0, 0, 1, 1]], [1, 1], ["a"])
+
+
+def test_warnings_point_at_the_callers_line(tmp_path, model):
+    with pytest.warns(pw.PartwiseWarning) as caught:
+        line = inspect.currentframe().f_lineno + 1
+        list(model.detect_all([tmp_path / "missing.png"] * 2, jobs=2))
+    assert {(warning.filename, warning.lineno) for warning in caught} == {(__file__, line)}
+    with pytest.warns(pw.PartwiseWarning, match="left out") as caught:
+        coco(tmp_path, [{"bbox": [2, 10, 0, 20]}, {"bbox": [2, 10, 5, 20]}])
+    assert {warning.filename for warning in caught} == {__file__}

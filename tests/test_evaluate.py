@@ -164,7 +164,7 @@ def test_a_crowd_is_scored_without_a_matrix_of_all_pairs():
     assert peak < len(boxes) * len(every)  # not even a byte a pair
 
 
-def test_false_alarms_of_a_class_without_objects_count(tmp_path):
+def test_false_positives_of_a_class_without_objects_count(tmp_path):
     truth = pw.Sample(np.zeros((50, 50), np.uint8), [[0, 0, 10, 10]], "a")
     boxes = [[20, 20, 30, 30], [0, 0, 10, 10], [30, 0, 40, 10]]
     found = pw.Detections(boxes, [0.99, 0.9, 0.1], ["b", "a", "c"])
@@ -174,11 +174,11 @@ def test_false_alarms_of_a_class_without_objects_count(tmp_path):
     assert (mean.precision, mean.f1, mean.recall, mean.ap) == pytest.approx((0.5, 0.5, 1, 1))
     assert json.loads(json.dumps(result.as_dict(), allow_nan=False))["classes"]["b"]["ap"] is None
     pw.write_report(result, tmp_path / "report.html")
-    assert "False alarms: 1" in (tmp_path / "report.html").read_text()
+    assert "False positives: 1" in (tmp_path / "report.html").read_text()
     assert pw.score_detections([truth], [found], labels=["a"]).mean.precision == 1
 
 
-def test_a_class_that_label_leaves_out_raises_no_false_alarms(tmp_path, capsys):
+def test_a_class_that_label_leaves_out_raises_no_false_positives(tmp_path, capsys):
     labels = ("flag", "cross")
     pw.HOGDetector().fit(scenes(10, labels=labels)).save(tmp_path / "model.pw")
     write_coco(tmp_path, scenes(4, 1, labels))

@@ -34,14 +34,14 @@ def test_a_report_is_one_file_whose_labels_stay_text(tmp_path, monkeypatch, mode
     monkeypatch.setattr(model, "classes_", [label])
     monkeypatch.setattr(model, "thresholds_", {label: model.threshold_})
     model.save("flag.pw")
-    # One label is moved off its object, which makes one miss and one false alarm.
+    # One label is moved off its object, which makes one miss and one false positive.
     moved = replace(test[0], boxes=[test[0].boxes[0], [80, 0, 110, 30]])
     write_coco(tmp_path, [replace(own, labels=label) for own in (moved, *test[1:])])
     assert main(["evaluate", "flag.pw", "labels.json", "--report", "report.html"]) == 0
     page = Path("report.html").read_text()
     assert ("<b>" in page, "&lt;b&gt;x&lt;/b&gt;$a^$" in page) == (False, True)
     assert "Missed objects: 1" in page
-    assert "False alarms: 1" in page
+    assert "False positives: 1" in page
     assert [own[:15] for own in re.findall(r'(?:src|href)="([^"]*)', page)] == [
         "data:image/png;"
     ] * 2 + ["data:image/jpeg"] * 2

@@ -29,7 +29,6 @@ from .evaluate.detection import Figures as Figures
 from .evaluate.detection import cross_validate as cross_validate
 from .evaluate.detection import evaluate_detector as evaluate_detector
 from .evaluate.detection import score_detections as score_detections
-from .evaluate.mistakes import Mistake as Mistake
 from .features.colour_hog import ColourHOG as ColourHOG
 from .features.contrast_hog import ContrastHOG as ContrastHOG
 from .features.dalal_triggs import DalalTriggsHOG as DalalTriggsHOG

@@ -65,7 +65,7 @@ def print_table(titles: list[str], rows: list[list[str]]) -> None:
     Console(highlight=False, width=1000).print(table)
 
 
-class _Sayer(logging.Handler):
+class _NoteHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())
 
@@ -82,23 +82,22 @@ def reporting() -> Iterator[Outcome]:
     Each picture that could not be read keeps a line to itself.
     """
     outcome = Outcome()
-    handler, level = _Sayer(), log.level
+    handler = _NoteHandler()
+    earlier_level = log.level
     seen: set[str] = set()
     kinds = Counter[tuple[str, int, str]]()
 
-    def show(
-        message: Warning | str, category: type[Warning], file: str, line: int, *_: Any
-    ) -> None:
-        text = str(message)
-        if not issubclass(category, PartwiseWarning) or text in seen:
+    def show(warning: Warning | str, *_: Any) -> None:
+        text = str(warning)
+        if not isinstance(warning, PartwiseWarning) or text in seen:
             return
         seen.add(text)
-        if issubclass(category, SkippedPictureWarning):
+        if isinstance(warning, SkippedPictureWarning):
             outcome.skipped_pictures = True
             _print(f"error: {text}")
             return
         # Notes of a kind come from one line of code, and end in the same word.
-        kind = file, line, re.sub(r"\d", "", text.rpartition(" ")[2])
+        kind = *warning.origin, re.sub(r"\d", "", text.rpartition(" ")[2])
         kinds[kind] += 1
         if kinds[kind] <= _NOTES_OF_A_KIND:
             _print(f"note: {text}")
@@ -110,12 +109,12 @@ def reporting() -> Iterator[Outcome]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", PartwiseWarning)
-            warnings.showwarning = show  # type: ignore[assignment]
+            warnings.showwarning = show
             yield outcome
     finally:
         _sum_up_notes()
         log.removeHandler(handler)
-        log.setLevel(level)
+        log.setLevel(earlier_level)
 
 
 @contextmanager

@@ -9,9 +9,8 @@ from typer import Option
 
 from partwise.cli import params
 from partwise.cli.console import counted, say
-from partwise.core.errors import PictureError, require, skip_picture
+from partwise.core.errors import require
 from partwise.core.ownership import guard
-from partwise.core.workers import parallel_map
 
 Output = Annotated[
     Path | None,
@@ -81,7 +80,8 @@ def detect(
     params.apply_exact(detector, exact)
     require(
         detector.outlines or not masks,
-        "--masks needs a model that outlines: --method ism, or dpm trained with masks.",
+        "--masks needs a model that outlines: --method ism, dpm trained with masks, or any "
+        "method with --set stages=outline.",
     )
     where: dict[str, Any] = {"region": region, "min_size": min_size, "max_size": max_size}
     where |= {"scale_step": scale_step, "angles": angles}
@@ -96,7 +96,7 @@ def detect(
     batch = Batch(pictures, detector.classes_, destinations, run)
     with params.connected(scheduler):
         tally = batch.run(
-            lambda every: detector.detect_all(every, jobs=jobs, **where, **which),
+            lambda inputs: detector.detect_all(inputs, jobs=jobs, **where, **which),
             jobs,
             heat_of=lambda image: detector.heat_map(image, **where),
         )
@@ -124,23 +124,17 @@ def propose(
 ) -> None:
     """List windows that are likely to hold an object of any class."""
     from partwise.cli.batch import Batch, Destinations, choose_format
+    from partwise.imaging.samples import map_pictures
     from partwise.methods.objectness.objectness import Objectness
 
     model = Objectness.shipped()
     destinations = Destinations(output, choose_format(format, output), draw)
     pictures = params.read_sources(sources, images, split, destinations.folders)
 
-    def attempt(image: Any) -> Any:
-        try:
-            return model.propose(image, max_detections)
-        except PictureError as error:
-            return error
-
-    def search(every: Iterator[Any]) -> Iterator[Any]:
-        for result in parallel_map(attempt, every, jobs, "Proposing"):
-            if isinstance(result, PictureError):
-                skip_picture(result)
-            yield None if isinstance(result, PictureError) else result
+    def search(batch: Iterator[Any]) -> Iterator[Any]:
+        return map_pictures(
+            lambda image, _: model.propose(image, max_detections), batch, jobs, "Proposing", None
+        )
 
     tally = Batch(pictures, ["object"], destinations).run(search, jobs)
     windows = counted(tally.objects.total(), "window")

@@ -92,4 +92,4 @@ def report_figures(evaluation: "Evaluation", how: str) -> None:
     thresholds = spell_thresholds(evaluation.thresholds)
     print(f"Precision, recall and F1 are at the model's threshold, {thresholds}.")
     if any(figures.objects == 0 for figures in evaluation.classes.values()):
-        print("A class without objects had false alarms, which count against precision and F1.")
+        print("A class without objects had false positives, which count against precision and F1.")

@@ -1,12 +1,13 @@
 """The ``partwise`` command. Each command imports what it needs when it runs, to start quickly."""
 
+import functools
 import gc
 import io
 import os
 import re
 import sys
 from collections.abc import Callable, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -47,9 +48,25 @@ _EXAMPLES: dict[Callable[..., None], str] = {
     models: "",
     demo: "-o partwise-demo",
 }
+
+
+def _keeping_freed_memory(command: Callable[..., None]) -> Callable[..., None]:
+    """Tune the allocator once the arguments are parsed, so that --help loads no NumPy."""
+
+    @functools.wraps(command)
+    def run_command(**arguments: Any) -> None:
+        from partwise.core.arrays import keep_freed_memory
+
+        keep_freed_memory()
+        command(**arguments)
+
+    return run_command
+
+
 for command, example in _EXAMPLES.items():
     # Click does not wrap a paragraph that starts with a backspace.
-    app.command(epilog=f"\b\nExample:\n  partwise {command.__name__} {example}".rstrip())(command)
+    epilog = f"\b\nExample:\n  partwise {command.__name__} {example}".rstrip()
+    app.command(epilog=epilog)(_keeping_freed_memory(command))
 
 
 @app.callback(invoke_without_command=True)
@@ -94,10 +111,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if not isinstance(error.__cause__, EOFError):
                 return 130
             say(f"error: a file ended too early, and may be damaged: {error.__cause__}")
-        except Exception as error:
-            # Typer does not export the class of its usage errors in every version.
-            if not hasattr(error, "format_message"):
-                raise
+        except typer.TyperException as error:
             say(f"error: {error.format_message().rstrip('.')}. See --help.")
         else:
             return status or int(outcome.skipped_pictures)

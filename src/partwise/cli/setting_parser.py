@@ -2,12 +2,11 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import fields
-from types import UnionType
-from typing import Any, get_args, get_origin
+from typing import Any, get_args, get_origin, get_type_hints
 
 from partwise.core.errors import PartwiseError, require
+from partwise.core.settings import check_setting
 
 
 def parse_regions(texts: Sequence[str]) -> dict[str, list[float]]:
@@ -25,32 +24,29 @@ def parse_regions(texts: Sequence[str]) -> dict[str, list[float]]:
 
 def parse_settings(detector: Any, given: dict[str, Any], texts: Sequence[str]) -> dict[str, Any]:
     """Add ``NAME=VALUE`` texts to the settings, and check that the detector has them all."""
-    kinds = {field.name: field.type for field in fields(detector)}
+    known = [field.name for field in fields(detector)]
+    assignments = [text.partition("=")[::2] for text in texts]
+    for name, _ in [*given.items(), *assignments]:
+        require(
+            name in known,
+            f"--method {detector.method} has no setting {name!r}. It has: {', '.join(known)}.",
+        )
     settings = dict(given)
-    for text in texts:
-        name, _, value = text.partition("=")
-        require(name not in settings, f"--set {text}: {name} is given twice.")
-        settings[name] = value
-        with suppress(ValueError):
-            settings[name] = json.loads(value.lower())
-        if isinstance(settings[name], list):
-            settings[name] = tuple(settings[name])
-        require(
-            name not in kinds or _fits(settings[name], kinds[name]),
-            f"--set {text}: {name} cannot be {value!r}. Write numbers, true, false or [1,2] as "
-            "JSON.",
-        )
-    for name in settings:
-        require(
-            name in kinds,
-            f"--method {detector.method} has no setting {name!r}. It has: {', '.join(kinds)}.",
-        )
+    for name, text in assignments:
+        require(name not in settings, f"--set {name}={text}: {name} is given twice.")
+        value = _parse_value(text, get_type_hints(detector)[name])
+        try:
+            settings[name] = check_setting(detector, name, value, strict=False)
+        except PartwiseError as error:
+            raise PartwiseError(f"--set {name}={text}: {error}") from error
     return settings
 
 
-def _fits(value: Any, kind: Any) -> bool:
-    if isinstance(kind, UnionType):
-        return any(_fits(value, choice) for choice in get_args(kind))
-    if get_origin(kind) is tuple:
-        return type(value) is tuple and all(_fits(item, get_args(kind)[0]) for item in value)
-    return type(value) is kind or (kind is float and type(value) is int)
+def _parse_value(text: str, hint: Any) -> Any:
+    """JSON, or else plain text. A list may go without its brackets and quotes."""
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = text
+    is_list = tuple in map(get_origin, (hint, *get_args(hint)))
+    return text.split(",") if is_list and not isinstance(value, list | None) else value

@@ -11,7 +11,6 @@ from partwise.cli.claims import claim_model, reads_data
 from partwise.cli.classify_command import train_classifier
 from partwise.cli.console import counted, progress_bars, say
 from partwise.cli.evaluate_command import report_figures
-from partwise.cli.setting_parser import parse_regions, parse_settings
 from partwise.core.errors import require
 from partwise.core.methods import CLASSIFIERS, DEFAULT_DETECTOR, DETECTORS, class_of
 
@@ -80,6 +79,7 @@ def train(
     scheduler: params.Scheduler = None,
 ) -> None:
     """Learn a detector or a classifier from labelled pictures."""
+    from partwise.cli.setting_parser import parse_regions, parse_settings
     from partwise.io.folders import read_motion
     from partwise.training.crops import are_class_folders
 

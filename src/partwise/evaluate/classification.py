@@ -14,9 +14,33 @@ from partwise.evaluate.held_out import training_digests, without_training
 
 @dataclass(frozen=True)
 class Classification:
-    """``confusion[i][j]`` counts pictures of ``labels[i]`` that were taken for ``labels[j]``.
+    """A classifier's figures.
 
-    The mean rank is that of the true class among a picture's scores, where 1 is best.
+    Attributes
+    ----------
+    pictures : int
+        How many were scored.
+    accuracy, mean_per_class_accuracy : float
+        The share that is right: of all pictures, and as the mean over classes.
+    mean_rank : float
+        Of the true class among a picture's scores, where 1 is best.
+    labels : list of str
+        The classes, in the order of ``confusion``.
+    per_class_accuracy : dict of str to float
+        For each class that has pictures.
+    confusion : list of list of int
+        ``confusion[i][j]`` counts pictures of ``labels[i]`` that were taken for ``labels[j]``.
+    equal_error_rate : float or None
+        Where there are two classes.
+    mistakes : sequence of (Sample, str, str, float)
+        The surest first: a picture, its class, the one it was taken for, and that probability.
+
+    Examples
+    --------
+    >>> probabilities = np.array([[0.9, 0.1], [0.6, 0.4]])
+    >>> result = pw.score_classes(["cat", "dog"], probabilities, ["cat", "dog"])
+    >>> result.confusion
+    [[1, 0], [1, 0]]
     """
 
     pictures: int
@@ -26,29 +50,74 @@ class Classification:
     labels: list[str]
     per_class_accuracy: dict[str, float]
     confusion: list[list[int]]
-    equal_error_rate: float | None = None  # of two classes
-    # The surest first: a sample, its class, the one it was taken for, and with what probability.
+    equal_error_rate: float | None = None
     mistakes: Sequence[tuple[Sample, str, str, float]] = field(default=(), repr=False)
 
     def as_dict(self) -> dict[str, Any]:
+        """Return what ``partwise evaluate --json`` prints.
+
+        Returns
+        -------
+        dict
+            Every attribute but ``mistakes``.
+
+        Examples
+        --------
+        >>> probabilities = np.array([[0.9, 0.1], [0.6, 0.4]])
+        >>> result = pw.score_classes(["cat", "dog"], probabilities, ["cat", "dog"])
+        >>> result.as_dict()["mean_rank"]
+        1.5
+        """
         return {name: value for name, value in vars(self).items() if name != "mistakes"}
 
     def summary(self) -> str:
-        rate = (
-            ""
-            if self.equal_error_rate is None
-            else f", equal error rate {self.equal_error_rate:.3f}"
+        """Put the main figures in a sentence.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> probabilities = np.array([[0.9, 0.1], [0.6, 0.4]])
+        >>> result = pw.score_classes(["cat", "dog"], probabilities, ["cat", "dog"])
+        >>> result.summary()  # doctest: +ELLIPSIS
+        'Scored on 2 pictures: accuracy 0.500, ...'
+        """
+        text = (
+            f"Scored on {self.pictures} picture{'s' * (self.pictures != 1)}: "
+            f"accuracy {self.accuracy:.3f}, "
+            f"mean per-class accuracy {self.mean_per_class_accuracy:.3f}, "
+            f"mean rank {self.mean_rank:.2f}"
         )
-        return (
-            f"Scored on {self.pictures} picture{'s' * (self.pictures != 1)}: accuracy "
-            f"{self.accuracy:.3f}, "
-            f"mean per-class accuracy {self.mean_per_class_accuracy:.3f}, mean rank "
-            f"{self.mean_rank:.2f}{rate}."
-        )
+        if self.equal_error_rate is not None:
+            text += f", equal error rate {self.equal_error_rate:.3f}"
+        return f"{text}."
 
 
 def score_classes(truth: Sequence[Any], chances: Doubles, classes: Sequence[Any]) -> Classification:
-    """Score probabilities in shape (pictures, classes) against each picture's true class."""
+    """Score class probabilities from any source.
+
+    Parameters
+    ----------
+    truth : sequence of str
+        Each picture's true class.
+    chances : ndarray of shape (pictures, classes)
+        The probabilities.
+    classes : sequence of str
+        The class of each column.
+
+    Returns
+    -------
+    Classification
+
+    Examples
+    --------
+    >>> probabilities = np.array([[0.9, 0.1], [0.6, 0.4]])
+    >>> result = pw.score_classes(["cat", "dog"], probabilities, ["cat", "dog"])
+    >>> result.accuracy
+    0.5
+    """
     labels = [str(label) for label in classes]
     unknown = sorted({str(label) for label in truth} - set(labels))
     require(
@@ -64,25 +133,27 @@ def score_classes(truth: Sequence[Any], chances: Doubles, classes: Sequence[Any]
     counts = confusion.sum(axis=1)
     by_class = {labels[k]: float(confusion[k, k] / counts[k]) for k in np.flatnonzero(counts)}
     ranks = (chances >= chances[np.arange(len(numbers)), numbers][:, None]).sum(axis=1)
+    error_rate = None
+    if len(labels) == len(by_class) == 2:
+        error_rate = equal_error_rate(chances[numbers == 1, 1], chances[numbers == 0, 1])
     return Classification(
-        len(numbers),
-        float(np.trace(confusion) / len(numbers)),
-        float(np.mean(list(by_class.values()))),
-        float(ranks.mean()),
-        labels,
-        by_class,
-        confusion.tolist(),
-        equal_error_rate(*(chances[numbers == number, 1] for number in (1, 0)))
-        if len(labels) == len(by_class) == 2
-        else None,
+        pictures=len(numbers),
+        accuracy=float(np.trace(confusion) / len(numbers)),
+        mean_per_class_accuracy=float(np.mean(list(by_class.values()))),
+        mean_rank=float(ranks.mean()),
+        labels=labels,
+        per_class_accuracy=by_class,
+        confusion=confusion.tolist(),
+        equal_error_rate=error_rate,
     )
 
 
-def equal_error_rate(on: Doubles, off: Doubles) -> float:
-    """The lowest rate that misses in ``on`` and false alarms in ``off`` can both keep to."""
-    bars = np.append(np.concatenate([on, off]), np.inf)
-    missed, passed = (np.searchsorted(np.sort(side), bars) / len(side) for side in (on, off))
-    return float(np.maximum(missed, 1 - passed).min())
+def equal_error_rate(positives: Doubles, negatives: Doubles) -> float:
+    """The lowest rate that the misses and the false positives of these scores can both keep to."""
+    thresholds = np.concatenate([positives, negatives, [np.inf]])
+    missed = np.searchsorted(np.sort(positives), thresholds) / len(positives)
+    rejected = np.searchsorted(np.sort(negatives), thresholds) / len(negatives)
+    return float(np.maximum(missed, 1 - rejected).min())
 
 
 def _scored(rows: Iterable[tuple[Sample, str, Any]], classes: Sequence[Any]) -> Classification:
@@ -105,11 +176,24 @@ def evaluate_classifier(
 
     Parameters
     ----------
-    model, samples
-        A trained classifier, and labelled pictures.
-    include_training
+    model : ImageClassifier
+        A trained one.
+    samples : sequence of Sample
+        Labelled pictures.
+    include_training : bool, default False
         Also score pictures that the model was trained on. By default they are left out with a
         warning, and a data set without others is refused.
+
+    Returns
+    -------
+    Classification
+
+    Examples
+    --------
+    >>> scenes = pw.read_dataset("scenes")
+    >>> model = pw.ImageClassifier.named("gist").fit(scenes[::2])
+    >>> pw.evaluate_classifier(model, scenes[1::2]).pictures
+    6
     """
     require(hasattr(model, "classify_all"), "This is no classifier. Use evaluate_detector.")
     truth = labels_of(samples)
@@ -142,16 +226,31 @@ def evaluate_presence(
     include_training: bool = False,
     jobs: int | None = None,
 ) -> Classification:
-    """Score a constellation as a classifier.
+    """Score a constellation as a classifier of "present" and "absent".
 
     Parameters
     ----------
-    model, samples
-        A trained constellation, and pictures. One without boxes is one without the object.
-    include_training
-        As for `evaluate_classifier`.
-    jobs
+    model : ConstellationModel
+        A trained one.
+    samples : sequence of Sample
+        A picture without boxes is one without the object.
+    include_training : bool, default False
+        Also score pictures that the model was trained on. By default they are left out with a
+        warning, and a data set without others is refused.
+    jobs : int, optional
         Threads. Default: the cores available to the process.
+
+    Returns
+    -------
+    Classification
+
+    Examples
+    --------
+    >>> noise = np.random.default_rng(0).integers(256, size=(24, 80, 100), dtype=np.uint8)
+    >>> pictures = pw.read_dataset("train.json") + [pw.Sample(image) for image in noise]
+    >>> model = pw.ConstellationModel(parts=3).fit(pictures[::2])
+    >>> pw.evaluate_presence(model, pictures[1::2]).labels
+    ['absent', 'present']
     """
     if not include_training:
         samples = without_training(samples, training_digests(model), jobs)

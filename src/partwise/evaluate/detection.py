@@ -45,10 +45,38 @@ class Evaluable(Protocol):
 
 @dataclass(frozen=True)
 class Figures:
-    """The figures of one class, or their mean. All but ``ap`` and ``ap75`` are at IoU 0.5.
+    """The figures of one class, or their mean over classes.
 
-    A class that has false alarms but no objects has a precision and an F1 of 0. Its other figures
-    are NaN, and stay out of the mean.
+    All but ``ap``, ``ap75`` and the mask figures are at IoU 0.5. A class that has false positives
+    but no objects has a precision and an F1 of 0. Its other figures are NaN, and stay out of the
+    mean.
+
+    Attributes
+    ----------
+    objects : int
+        How many are labelled, without the ignored ones.
+    ap, ap50, ap75 : float
+        COCO's average precision: over IoU 0.5 to 0.95, at 0.5, and at 0.75.
+    voc_ap : float
+        The area under the precision envelope, as in PASCAL VOC since 2010.
+    recall_at_equal_error, equal_error_rate : float
+        Recall where it equals precision, and one minus that.
+    log_average_miss_rate : float
+        The geometric mean of the miss rate, from 0.01 to 1 false positives a picture.
+    precision, recall, f1 : float
+        At the class's threshold.
+    best_f1 : float
+        At the best threshold.
+    mask_ap, mask_ap50 : float or None
+        COCO's average precision of masks, where both the model and the labels have outlines.
+    mask_iou : float or None
+        The mean IoU when a picture's n objects are paired with its n best masks.
+
+    Examples
+    --------
+    >>> evaluation = pw.evaluate_detector(pw.load("model.pw"), pw.read_dataset("test.json"))
+    >>> evaluation.classes["flag"].objects
+    6
     """
 
     objects: int
@@ -63,25 +91,58 @@ class Figures:
     recall: float
     f1: float
     best_f1: float
-    # Where both the model and the labels have outlines:
     mask_ap: float | None = None
     mask_ap50: float | None = None
     mask_iou: float | None = None
 
     def as_dict(self) -> dict[str, Any]:
-        """Plain values for JSON, which has no NaN."""
+        """Return the figures as plain values for JSON.
+
+        Returns
+        -------
+        dict
+            NaN becomes None.
+
+        Examples
+        --------
+        >>> evaluation = pw.evaluate_detector(pw.load("model.pw"), pw.read_dataset("test.json"))
+        >>> evaluation.mean.as_dict()["objects"]
+        6
+        """
         return {
             name: None if value is None or math.isnan(value) else value
             for name, value in asdict(self).items()
         }
 
 
-_ONLY_FALSE_ALARMS = replace(Figures(0, *[math.nan] * 11), precision=0.0, f1=0.0)
+_ONLY_FALSE_POSITIVES = replace(Figures(0, *[math.nan] * 11), precision=0.0, f1=0.0)
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Figures and curves for each class. Precision, recall and F1 are at ``thresholds``."""
+    """A detector's figures and curves, for each class.
+
+    Attributes
+    ----------
+    pictures : int
+        How many were scored.
+    thresholds : dict of str to float
+        For each class, the score at which precision, recall and F1 are taken.
+    classes : dict of str to Figures
+        The figures of each class. `mean` averages them.
+    curves : dict of str to Curve
+        The curves of each class.
+    samples : sequence of Sample
+        The pictures that were scored.
+    found : sequence of Detections
+        For each of them, what was found at any score.
+
+    Examples
+    --------
+    >>> evaluation = pw.evaluate_detector(pw.load("model.pw"), pw.read_dataset("test.json"))
+    >>> evaluation.pictures, list(evaluation.classes)
+    (3, ['flag'])
+    """
 
     pictures: int
     thresholds: dict[str, float]
@@ -107,7 +168,19 @@ class Evaluation:
         return Figures(**means)
 
     def as_dict(self) -> dict[str, Any]:
-        """Plain values for JSON: the means, then each class with its curves."""
+        """Return what ``partwise evaluate --json`` prints.
+
+        Returns
+        -------
+        dict
+            The means, and under "classes" each class's figures and curves.
+
+        Examples
+        --------
+        >>> evaluation = pw.evaluate_detector(pw.load("model.pw"), pw.read_dataset("test.json"))
+        >>> list(evaluation.as_dict()["classes"])
+        ['flag']
+        """
         columns = ("thresholds", "precision", "recall", "miss_rate", "false_per_picture")
         classes = {
             label: {
@@ -147,7 +220,8 @@ def figure_table(evaluation: Evaluation) -> tuple[list[str], list[list[str]]]:
 
 
 def curve_of(samples: Sequence[Sample], found: Sequence[Detections], label: str) -> Curve:
-    scores, verdicts, objects = [], [], 0
+    scores, verdicts = [], []
+    objects = 0
     for sample, detections in zip(samples, found, strict=True):
         ranked = best_first(detections, label)
         truth = sample.labels == label
@@ -175,13 +249,26 @@ def score_detections(
 
     Parameters
     ----------
-    samples, found
-        The labelled pictures, and one `Detections` for each.
-    threshold
+    samples : sequence of Sample
+        The labelled pictures.
+    found : sequence of Detections
+        One for each picture.
+    threshold : float or dict of str to float, default 0.5
         The score at which precision, recall and F1 are taken, or one for each class.
-    labels
+    labels : sequence of str, optional
         The classes to score. Default: all that are labelled or found. One without objects gets
-        figures only if it has false alarms at the threshold.
+        figures only if it has false positives at the threshold.
+
+    Returns
+    -------
+    Evaluation
+
+    Examples
+    --------
+    >>> sample = pw.Sample("photo.png", [[20, 30, 64, 86], [115, 60, 175, 136]], "flag")
+    >>> found = pw.load("model.pw").detect("photo.png")
+    >>> pw.score_detections([sample], [found[:1]]).mean.recall
+    0.5
     """
     require(
         len(samples) == len(found), f"There are {len(samples)} pictures but {len(found)} results."
@@ -193,12 +280,14 @@ def score_detections(
     thresholds = threshold if isinstance(threshold, Mapping) else dict.fromkeys(scored, threshold)
     classes, curves = {}, {}
     for label in scored:
-        cut = thresholds.get(label, 1.0)  # a class that the model lacks has no detections
+        class_threshold = thresholds.get(
+            label, 1.0
+        )  # a class that the model lacks has no detections
         curve = curve_of(samples, found, label)
         if curve.objects:
-            classes[label] = _figures(samples, found, label, curve, cut)
-        elif (curve.thresholds >= cut).any():
-            classes[label] = _ONLY_FALSE_ALARMS
+            classes[label] = _figures(samples, found, label, curve, class_threshold)
+        elif (curve.thresholds >= class_threshold).any():
+            classes[label] = _ONLY_FALSE_POSITIVES
         else:
             continue
         curves[label] = curve
@@ -262,17 +351,29 @@ def evaluate_detector(
 
     Parameters
     ----------
-    model, dataset
-        A trained detector, and labelled pictures.
-    labels
+    model : Detector
+        A trained one.
+    dataset : iterable of Sample
+        Labelled pictures.
+    labels : sequence of str, optional
         Score only these classes. Give them if the pictures' other objects have no labels.
-    include_training
+    include_training : bool, default False
         Also score pictures that the model was trained on. By default they are left out with a
         warning, and a data set without others is refused.
-    jobs
+    jobs : int, optional
         Threads. Default: the cores available to the process.
     **options
-        For ``model.detect``.
+        For `Detector.detect`.
+
+    Returns
+    -------
+    Evaluation
+
+    Examples
+    --------
+    >>> evaluation = pw.evaluate_detector(pw.load("model.pw"), pw.read_dataset("test.json"))
+    >>> evaluation.mean.ap50 > 0.9
+    True
     """
     require(hasattr(model, "detect_all"), "This is no detector. Use evaluate_classifier.")
     samples = readable(dataset)
@@ -296,9 +397,30 @@ def evaluate_detector(
 def cross_validate(
     model: Evaluable, dataset: Iterable[Sample], *, folds: int = 4, jobs: int | None = None
 ) -> Evaluation:
-    """Score each picture with a copy of ``model`` that was trained on the other folds.
+    """Score each picture with a copy of a detector that was trained on the other folds.
 
     Pictures are dealt into folds in runs of neighbours, which often show the same scene.
+
+    Parameters
+    ----------
+    model : Detector
+        It gives the settings, and is not changed.
+    dataset : iterable of Sample
+        Labelled pictures.
+    folds : int, default 4
+        At least 2, and at most the number of pictures with objects.
+    jobs : int, optional
+        Threads. Default: the cores available to the process.
+
+    Returns
+    -------
+    Evaluation
+        Of all folds together, at the mean of their thresholds.
+
+    Examples
+    --------
+    >>> pw.cross_validate(pw.HOGDetector(), pw.read_dataset("train.json")[:6], folds=2).pictures
+    6
     """
     samples = readable(dataset)
     labelled = sum(bool((~sample.ignore).any()) for sample in samples)
@@ -348,7 +470,8 @@ def deal_folds(samples: Sequence[Sample], folds: int) -> list[int]:
     kinds: dict[frozenset[str], list[int]] = {}
     for index, sample in enumerate(samples):
         kinds.setdefault(frozenset(sample.labels[~sample.ignore].tolist()), []).append(index)
-    assigned, dealt = [0] * len(samples), 0
+    assigned = [0] * len(samples)
+    dealt = 0
     for rank, index in enumerate(kinds.pop(frozenset(), [])):
         assigned[index] = rank % folds
     for members in kinds.values():

@@ -1,4 +1,4 @@
-"""The objects that a detector missed, and its false alarms."""
+"""The objects that a detector missed, and its false positives."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -24,8 +24,8 @@ class Mistake(NamedTuple):
 def find_mistakes(
     samples: Sequence[Sample], found: Sequence[Detections], thresholds: Mapping[str, float]
 ) -> tuple[list[Mistake], list[Mistake]]:
-    """The misses and the false alarms at each class's threshold, the worst first."""
-    misses, alarms = [], []
+    """The misses and the false positives at each class's threshold, the worst first."""
+    misses, false_positives = [], []
     for sample, detections in zip(samples, found, strict=True):
         for label, threshold in thresholds.items():
             ranked = best_first(detections, label)
@@ -38,7 +38,8 @@ def find_mistakes(
             truth = sample.labels == label
             verdicts = match(ranked.boxes, sample.boxes[truth], sample.ignore[truth])
             for row in np.flatnonzero((verdicts == WRONG) & (ranked.scores >= threshold)):
-                alarms.append(Mistake(sample, label, ranked.boxes[row], float(ranked.scores[row])))
+                score = float(ranked.scores[row])
+                false_positives.append(Mistake(sample, label, ranked.boxes[row], score))
     misses.sort(key=lambda miss: miss.score)
-    alarms.sort(key=lambda alarm: -alarm.score)
-    return misses, alarms
+    false_positives.sort(key=lambda mistake: -mistake.score)
+    return misses, false_positives

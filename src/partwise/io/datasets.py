@@ -56,18 +56,29 @@ def read_dataset(
 
     Parameters
     ----------
-    path
+    path : str or Path
         A file or a folder of COCO, Pascal VOC, YOLO, LabelMe, CVAT, imglab, Open Images or CSV
         labels; a folder of pictures with PNG masks; a folder of class folders; or a flat folder
         of crops.
-    images
+    images : str or Path, optional
         The folder of the pictures, where they do not lie near the annotations.
-    split
+    split : str, optional
         Such as "train". By default VOC, YOLO, CVAT and CSV labels are read whole.
-    labels
+    labels : iterable of str, optional
         Keep only these classes.
-    negatives
+    negatives : str or Path, optional
         A folder of pictures that hold none of the objects.
+
+    Returns
+    -------
+    Dataset
+
+    Examples
+    --------
+    >>> pw.read_dataset("train.json").counts()
+    {'flag': 28}
+    >>> pw.read_dataset("scenes", labels=["cross"]).counts()
+    {'cross': 6}
     """
     source = Path(path)
     folder, backgrounds = (Path(name) if name else None for name in (images, negatives))

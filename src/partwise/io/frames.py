@@ -29,7 +29,27 @@ _LEAST_LENGTH = 0.9  # of the length that a file states; a shorter one was cut o
 
 @dataclass(frozen=True)
 class Frame:
-    """A picture, and where it lies in its file: ``frame`` and ``time``, ``page``, or nothing."""
+    """A picture, and where it lies in its file. `Detector.detect` takes it as it is.
+
+    Attributes
+    ----------
+    sample : Sample
+        The picture, with its labels if it has any.
+    source : Path or None
+        The file.
+    place : dict
+        "frame" and "time" in seconds for a video, "page" for a stack, and else nothing.
+    image : path or ndarray
+        The sample's picture.
+    number : int or None
+        Of the frame or the page, from 0.
+
+    Examples
+    --------
+    >>> (frame,) = pw.read_frames("photo.png")
+    >>> frame.source.name, frame.number
+    ('photo.png', None)
+    """
 
     sample: Sample
     source: Path | None
@@ -57,14 +77,26 @@ def _pyav() -> Any:
 
 
 def read_frames(source: PathLike | Sample) -> Iterator[Frame]:
-    """A video's frames, a TIFF stack's pages, or the one picture of any other file.
+    """Read a video's frames, a TIFF stack's pages, or the one picture of any other file.
 
     If a file breaks off, it is named in a warning after the frames that could be read.
 
     Parameters
     ----------
-    source : path or Sample
+    source : str, Path or Sample
         The file. A sample that is one picture keeps its labels.
+
+    Yields
+    ------
+    Frame
+        Each is decoded only when it is taken.
+
+    Examples
+    --------
+    >>> import tifffile
+    >>> tifffile.imwrite("stack.tif", np.zeros((2, 40, 60), np.uint8))
+    >>> [frame.place for frame in pw.read_frames("stack.tif")]
+    [{'page': 0}, {'page': 1}]
     """
     sample = source if isinstance(source, Sample) else Sample(source)
     path = sample.path
@@ -83,7 +115,8 @@ def read_frames(source: PathLike | Sample) -> Iterator[Frame]:
 
 
 def _video_frames(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
-    av, number = _pyav(), 0
+    av = _pyav()
+    number = 0
     try:
         # A file object, and no other protocol, so that a playlist cannot send us elsewhere.
         options = {"protocol_whitelist": "none"}
@@ -110,7 +143,8 @@ def _video_frames(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
 
 def _decode_all(video: Any, stream: Any) -> Iterator[Any]:
     """A stream's frames, and then EOFError if the file ends long before it says it does."""
-    stream.thread_type, packets, end = "AUTO", 0, 0
+    stream.thread_type = "AUTO"
+    packets = end = 0
     for packet in video.demux():
         if packet.pts is not None or packet.dts is not None:
             ticks = (packet.pts or packet.dts or 0) + (packet.duration or 0)
@@ -130,7 +164,8 @@ def _decode_all(video: Any, stream: Any) -> Iterator[Any]:
 def _timed(frames: Iterator[Any], video: Any, stream: Any) -> Iterator[tuple[Fraction, Any]]:
     """Seconds since the first frame. Where a stamp is missing or jumps back, the rate counts."""
     period = 1 / Fraction(stream.guessed_rate or 25)
-    time, last_stamp = -period, None
+    time = -period
+    last_stamp = None
     for frame in frames:
         stamp = frame.dts if video.format.name in _DECODING_TIMES_ONLY else frame.pts
         rises = stamp is not None and last_stamp is not None and stamp > last_stamp
@@ -150,7 +185,8 @@ def _as_shown(frame: Any, stream: Any) -> Any:
 @contextmanager
 def writing_video(path: Path) -> Iterator[Callable[[Image.Image, float], None]]:
     """Gives a function that adds a picture at a time in seconds. The file is H.264 in MP4."""
-    av, last = _pyav(), -1
+    av = _pyav()
+    last = -1
     with replacing(path) as file, av.open(file, "w", format="mp4") as video:
         stream = video.add_stream("libx264", rate=25, options={"preset": "veryfast", "crf": "20"})
         stream.time_base = stream.codec_context.time_base = Fraction(1, _TICKS)

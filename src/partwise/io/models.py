@@ -3,12 +3,22 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from partwise.core.errors import PartwiseError, require
 from partwise.core.files import PathLike
 from partwise.core.methods import METHODS, class_of
 from partwise.core.model_file import is_model_file, read_model_file
+
+if TYPE_CHECKING:
+    from partwise.classify.classifier import ImageClassifier
+    from partwise.classify.index import ImageIndex
+    from partwise.detect.base import Detector
+    from partwise.features.dense import DenseExtractor
+    from partwise.features.local import LocalExtractor
+
+    Model = Detector | ImageClassifier | ImageIndex
+    Extractor = DenseExtractor | LocalExtractor
 
 _USES = {"classifier": ["classify"], "index": ["search"], "constellation": ["classify", "detect"]}
 _READY = Path(__file__).parent.parent / "ready"
@@ -50,17 +60,38 @@ def load_for(path: PathLike, *commands: str) -> Any:
     return model
 
 
-def load(path: PathLike, *, extractor: Any = None) -> Any:
-    """Open a model or an index. One made with your own ``extractor`` needs it again.
+@overload
+def load(path: Literal["face", "person", "car-side"]) -> "Detector": ...
+@overload
+def load(path: PathLike, *, extractor: "Extractor | None" = None) -> "Model": ...
+def load(path: PathLike, *, extractor: "Extractor | None" = None) -> "Model":
+    """Open a model or an index. Loading runs no code.
 
-    A name that ends in .xml is read as one of OpenCV's cascades. "face", "person" and
-    "car-side" are the ready-made models.
+    Parameters
+    ----------
+    path : str or Path
+        A model file; one of OpenCV's cascades, whose name ends in .xml; or the name of a
+        ready-made model: "face", "person" or "car-side".
+    extractor : DenseExtractor or LocalExtractor, optional
+        Your own extractor, if the model was made with one.
+
+    Returns
+    -------
+    Detector, ImageClassifier or ImageIndex
+        Of the class that saved it.
+
+    Examples
+    --------
+    >>> pw.load("model.pw").classes_
+    ['flag']
+    >>> pw.load("face").method
+    'cascade'
     """
     path = find_model(path)
-    if Path(path).suffix.lower() == ".xml" and path.is_file() and not is_model_file(path):
+    if path.suffix.lower() == ".xml" and path.is_file() and not is_model_file(path):
         from partwise.io.opencv_xml import read_cascade
 
-        return read_cascade(Path(path))
+        return read_cascade(path)
     file = read_model_file(path)
     require(
         file.method in METHODS,

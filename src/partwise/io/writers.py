@@ -56,16 +56,22 @@ def write_dataset(
 
     Parameters
     ----------
-    samples
+    samples : iterable of Sample
         The pictures with their objects.
-    path
+    path : str or Path
         The file or the folder to write.
-    format
-        "coco", "csv", "voc", "yolo" or "labelme". YOLO holds a fifth of the pictures out as val.
-    classes
+    format : {"coco", "csv", "voc", "yolo", "labelme"}
+        YOLO holds a fifth of the pictures out as val.
+    classes : sequence of str, optional
         In the order in which they are numbered. Given these, samples are taken one by one.
-    category_ids
+    category_ids : dict, optional
         For COCO. Default: those of the data set, or 1, 2 and so on.
+
+    Examples
+    --------
+    >>> pw.write_dataset(pw.read_dataset("test.json"), "for-yolo", "yolo")
+    >>> pw.read_dataset("for-yolo").counts()
+    {'flag': 6}
     """
     known = (*FILE_FORMATS, *FOLDER_FORMATS)
     require(format in known, f"There is no format {format!r}; choose {', '.join(known)}.")

@@ -33,7 +33,28 @@ def as_rgb(image: ImageLike) -> Image.Image:
 
 
 def annotate(image: ImageLike, found: Detections, classes: Sequence[str] = ()) -> Image.Image:
-    """Draw masks, boxes, labels and scores. The order of ``classes`` fixes their colours."""
+    """Draw detections on a copy of their picture: masks, parts, boxes, labels and scores.
+
+    Parameters
+    ----------
+    image : path, PIL image or array
+        The picture that was searched.
+    found : Detections
+        What to draw.
+    classes : sequence of str, optional
+        Their order fixes the colours, so that a class has the same one in every picture.
+
+    Returns
+    -------
+    PIL.Image.Image
+        In RGB.
+
+    Examples
+    --------
+    >>> found = pw.load("model.pw").detect("photo.png")
+    >>> pw.annotate("photo.png", found).size
+    (200, 160)
+    """
     picture = as_rgb(image)
     pen = ImageDraw.Draw(picture)
     unit = max(1, round(max(picture.size) / 500))
@@ -43,28 +64,36 @@ def annotate(image: ImageLike, found: Detections, classes: Sequence[str] = ()) -
         for k, label in enumerate(dict.fromkeys([*classes, *found.labels]))
     }
     if found.figures is not None:
-        for number, figure in reversed(list(enumerate(found.figures))):
-            _tint(picture, figure, _MASK_COLOURS[number % len(_MASK_COLOURS)], unit)
+        for number, mask in reversed(list(enumerate(found.figures))):
+            _tint(picture, mask, _MASK_COLOURS[number % len(_MASK_COLOURS)], unit)
     outlines = corners(found.boxes) if found.corners is None else found.corners
     for index in reversed(range(len(found))):  # the best on top
-        colour, points = palette[found.labels[index]], outlines[index]
+        colour = palette[found.labels[index]]
         if found.parts is not None:
             angle = 0 if found.angles is None else found.angles[index]
             _draw_parts(pen, found.parts[index], angle, unit)
-        ring = np.concatenate([points, points[:2]]).ravel().tolist()
+        # Two corners again, so that every joint is rounded.
+        ring = np.concatenate([outlines[index], outlines[index, :2]]).ravel().tolist()
         pen.line(ring, "black", unit + 3, joint="curve")
         pen.line(ring, colour, unit + 1, joint="curve")
-        text = f"{' '.join(found.labels[index].split())} {found.scores[index]:.2f}"
-        if found.poses is not None:
-            text = " ".join([text, *found.poses[index].split()])
-        if found.angles is not None:
-            text += f" {round(found.angles[index])}°"
-        width, height = pen.textlength(text, font) + 4, font.size + 4
-        x = max(min(points[0, 0], picture.width - width), 0)
-        y = max(min(points[0, 1], picture.height) - height, 0)
+        caption = _caption(found, index)
+        width, height = pen.textlength(caption, font) + 4, font.size + 4
+        left, top = outlines[index, 0]
+        x = max(min(left, picture.width - width), 0)
+        y = max(min(top, picture.height) - height, 0)
         pen.rectangle((x, y, x + width, y + height), colour)
-        pen.text((x + 2, y + 1), text, "black", font)
+        pen.text((x + 2, y + 1), caption, "black", font)
     return picture
+
+
+def _caption(found: Detections, index: int) -> str:
+    """On one line, whatever a label holds."""
+    words = [*found.labels[index].split(), f"{found.scores[index]:.2f}"]
+    if found.poses is not None:
+        words += found.poses[index].split()
+    if found.angles is not None:
+        words.append(f"{round(found.angles[index])}°")
+    return " ".join(words)
 
 
 def _draw_parts(pen: ImageDraw.ImageDraw, parts: Doubles, angle: float, unit: int) -> None:
@@ -77,8 +106,8 @@ def _draw_parts(pen: ImageDraw.ImageDraw, parts: Doubles, angle: float, unit: in
             pen.polygon(ring.ravel().tolist(), outline=_PART_COLOUR)
 
 
-def _tint(picture: Image.Image, figure: SoftMask, colour: str, line: int) -> None:
-    (rows, columns), probability = figure.window()
+def _tint(picture: Image.Image, mask: SoftMask, colour: str, line: int) -> None:
+    (rows, columns), probability = mask.window()
     if probability.size:
         inside = probability > 0.5
         padded = np.pad(inside, line)
@@ -95,10 +124,9 @@ def _tint(picture: Image.Image, figure: SoftMask, colour: str, line: int) -> Non
 def numbered_masks(found: Detections, size: Size) -> Image.Image:
     """k where the k-th detection lies, the better on top. Up to 255 get a palette, to be seen."""
     numbers = np.zeros(size[::-1], np.uint16)
-    for number, figure in reversed(
-        list(enumerate(() if found.figures is None else found.figures, 1))
-    ):
-        place, probability = figure.window()
+    masks = () if found.figures is None else found.figures
+    for number, mask in reversed(list(enumerate(masks, 1))):
+        place, probability = mask.window()
         numbers[place][probability > 0.5] = number
     if len(found) > 255:
         return Image.fromarray(numbers)
@@ -113,7 +141,8 @@ def contact_sheet(
     tiles: Sequence[tuple[ImageLike, str]], columns: int = 6, side: int = 180
 ) -> Image.Image:
     """Small pictures with a caption each. One that cannot be read is named, and stays blank."""
-    columns, pitch, font = min(columns, len(tiles)), side + 24, _font(11)
+    columns = min(columns, len(tiles))
+    pitch = side + 24  # from row to row, with room for a caption
     sheet = Image.new("RGB", (columns * (side + 6), -(-len(tiles) // columns) * pitch), "white")
     for number, (image, caption) in enumerate(tiles):
         tile = Image.new("RGB", (side, pitch), "white")
@@ -121,7 +150,7 @@ def contact_sheet(
             tile.paste(ImageOps.pad(as_rgb(image), (side, side), color="#EEEEEE"))
         except PictureError as error:
             skip_picture(error)
-        ImageDraw.Draw(tile).text((0, side + 3), " ".join(caption.split()), "black", font)
+        ImageDraw.Draw(tile).text((0, side + 3), " ".join(caption.split()), "black", _font(11))
         sheet.paste(tile, (number % columns * (side + 6) + 3, number // columns * pitch))
     return sheet
 

@@ -24,7 +24,23 @@ _SHOWN_SIDE = 1400  # Matplotlib is slow to reduce a large picture
 
 
 def explain(model: Any, image: ImageLike | None = None) -> Figure:
-    """Draw what the model learned or, given a picture, what it sees there."""
+    """Draw what a model learned or, given a picture, what it sees there.
+
+    Parameters
+    ----------
+    model : Detector or ImageClassifier
+        A trained one.
+    image : path, PIL image or array, optional
+        A picture to search or to classify.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> pw.explain(pw.load("model.pw")).savefig("learned.png")
+    """
     if model.method == "classifier":
         if image is not None:
             return draw_word_patches(model, image)
@@ -42,8 +58,8 @@ def explain(model: Any, image: ImageLike | None = None) -> Figure:
 
 def _explain_templates(model: HOGDetector) -> Figure:
     titles = [
-        f"{model.classes_[own.label]}, {own.shape[1]} x {own.shape[0]} cells"
-        for own in model.templates_
+        f"{model.classes_[template.label]}, {template.shape[1]} x {template.shape[0]} cells"
+        for template in model.templates_
     ]
     figure, grid = panels(titles, 4, 2.8, 3)
     for axes, template in zip(grid, model.templates_, strict=True):

@@ -19,9 +19,8 @@ def edge_weights(weights: Floats, extractor: DenseExtractor) -> tuple[Floats, Do
     if isinstance(extractor, HOG31):
         return weights[..., 18:27] + np.maximum(weights[..., :9], weights[..., 9:18]), directions
     if isinstance(extractor, DalalTriggsHOG):
-        return weights[..., :36].reshape(*weights.shape[:-1], 9, 4).sum(
-            axis=-1
-        ), directions + np.pi / 18
+        by_block = weights[..., :36].reshape(*weights.shape[:-1], 9, 4)
+        return by_block.sum(axis=-1), directions + np.pi / 18
     raise PartwiseError(
         "Only filters over HOG features can be drawn. Give a picture, to see a heat map."
     )

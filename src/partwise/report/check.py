@@ -22,23 +22,48 @@ from partwise.training.crops import check_background, is_crop
 from partwise.training.preparation import without_specks
 from partwise.training.sizes import area_in_cells, choose_aspects, least_side
 
-_SAME_IOU = 0.95
+_SAME_IOU = 0.95  # above which two boxes are probably one object, labelled twice
 # Seconds on two cores, and megabytes: a start, then for each window shape and each million cells.
 _COSTS = {
     "dpm": ((1.8, 1.0, 3.2), (350, 200, 200)),
     "hog": ((0.5, 0.3, 1.0), (280, 70, 200)),
 }
-_KEPT_CELLS, _MOST_SHAPES = 2.5, 6  # beyond which the caches grow no more
+_KEPT_CELLS = 2.5  # million, beyond which the cache of features grows no more
+_MOST_SHAPES = 6  # beyond which the cache of examples grows no more
 _PYRAMID = 4.1 * 1.5  # the cells of all levels and their padding, in those of the first
-_SECONDS_A_PICTURE, _MEGABYTES_A_PICTURE = 0.008, 0.6  # of the default classifier
+_SECONDS_A_PICTURE = 0.008  # of the default classifier
+_MEGABYTES_A_PICTURE = 0.6  # of the default classifier
 
 
 @dataclass(frozen=True)
 class Check:
-    """``objects`` and ``labels`` include the ``ignored`` ones.
+    """What a data set holds, what is wrong with it, and what training on it will cost.
 
-    ``sizes`` has the 0th, 10th, 50th, 90th and 100th percentile of each class's widths, heights
-    and aspect ratios. ``errors`` counts the problems that stop training or cost it a picture.
+    Attributes
+    ----------
+    images, backgrounds : int
+        All pictures, and those without objects.
+    objects : int
+        With the ignored ones.
+    labels : dict of str to int
+        The same for each class.
+    problems : list of str
+        Each names its file and its line or entry. The errors come first.
+    errors : int
+        How many of the problems stop training or cost it a picture.
+    ignored, with_masks, with_points : int
+        The objects that are ignored, that have a mask, and that have keypoints.
+    sizes : dict
+        For each class, the 0th, 10th, 50th, 90th and 100th percentile of its boxes' "width",
+        "height" and "aspect".
+    training : dict
+        For the usual methods, rough "seconds" and "megabytes".
+
+    Examples
+    --------
+    >>> check = pw.check_dataset("test.json")
+    >>> check.images, check.labels
+    (3, {'flag': 6})
     """
 
     images: int
@@ -55,7 +80,26 @@ class Check:
 
 
 def check_dataset(path: PathLike, *, jobs: int | None = None, **options: Any) -> Check:
-    """Read as `read_dataset` does, decode every picture, and go on past every fault."""
+    """Read as `read_dataset` does, decode every picture, and go on past every fault.
+
+    Parameters
+    ----------
+    path : str or Path
+        Labels in any format that `read_dataset` takes.
+    jobs : int, optional
+        Threads. Default: the cores available to the process.
+    **options
+        For `read_dataset`.
+
+    Returns
+    -------
+    Check
+
+    Examples
+    --------
+    >>> pw.check_dataset("test.json").problems
+    []
+    """
     errors: list[str] = []
     token = faults.set(errors)
     with warnings.catch_warnings(record=True) as caught:
@@ -138,19 +182,14 @@ def _sizes(dataset: Dataset, name: str) -> dict[str, list[float]]:
 
 def _costs(dataset: Dataset) -> dict[str, dict[str, int]]:
     """Straight lines through the benchmark sets. Expect them to be off by up to a factor of two."""
-    names, crops = list(dataset.counts()), all(map(is_crop, dataset.labelled()))
+    names = list(dataset.counts())
+    crops = all(map(is_crop, dataset.labelled()))
     if not names:
         return {}
     if crops and len(dataset) == len(dataset.labelled()):
-        seconds, megabytes = (
-            4 + _SECONDS_A_PICTURE * len(dataset),
-            450 + _MEGABYTES_A_PICTURE * len(dataset),
-        )
-        return (
-            {"fisher": {"seconds": round(seconds), "megabytes": round(megabytes)}}
-            if names[1:]
-            else {}
-        )
+        seconds = round(4 + _SECONDS_A_PICTURE * len(dataset))
+        megabytes = round(450 + _MEGABYTES_A_PICTURE * len(dataset))
+        return {"fisher": {"seconds": seconds, "megabytes": megabytes}} if len(names) > 1 else {}
     classes = [
         np.concatenate([sizes(sample.objects(name)) for sample in dataset]) for name in names
     ]

@@ -24,7 +24,30 @@ _FOLDS = 3
 
 @dataclass(frozen=True)
 class Entry:
-    """One method's figures, or why it has none. Times are for the given number of jobs."""
+    """One method's figures in a comparison, or why it has none.
+
+    Attributes
+    ----------
+    method : str
+        As ``--method`` takes it.
+    figures : dict of str to float
+        "AP50", "AP" and "F1" for a detector; "accuracy" and "mean per class" for a classifier.
+    training_seconds, milliseconds_a_picture : float
+        With the given number of jobs. Over folds, the median.
+    kilobytes : float
+        The size of the model file.
+    failure : str
+        Why the method could not be trained, or empty.
+    evaluation : Evaluation or None
+        All the figures of a detector.
+
+    Examples
+    --------
+    >>> train, test = pw.read_dataset("train.json")[:4], pw.read_dataset("test.json")
+    >>> (entry,) = pw.compare(train, test, methods=["hog"])
+    >>> list(entry.figures)
+    ['AP50', 'AP', 'F1']
+    """
 
     method: str
     figures: dict[str, float] = field(default_factory=dict)
@@ -45,7 +68,7 @@ def fitting_methods(dataset: Dataset) -> list[str]:
     return [method for method in DETECTORS if fits.get(method, True)]
 
 
-class _Timed:
+class _TimedModel:
     """Stands in for a model, and notes what its copies spend and how large they are."""
 
     def __init__(self, model: Any) -> None:
@@ -57,7 +80,7 @@ class _Timed:
             raise AttributeError(name)
         return getattr(self._model, name)
 
-    def fit(self, *arguments: Any, **options: Any) -> "_Timed":
+    def fit(self, *arguments: Any, **options: Any) -> "_TimedModel":
         start = time.perf_counter()
         self._model.fit(*arguments, **options)
         self.notes["training"].append(time.perf_counter() - start)
@@ -67,9 +90,10 @@ class _Timed:
         return self
 
     def _timed(self, results: Iterator[Any]) -> Iterator[Any]:
-        start, every = time.perf_counter(), list(results)
-        self.notes["picture"].append((time.perf_counter() - start) / max(len(every), 1))
-        return iter(every)
+        start = time.perf_counter()
+        finished = list(results)
+        self.notes["picture"].append((time.perf_counter() - start) / max(len(finished), 1))
+        return iter(finished)
 
     def detect_all(self, *arguments: Any, **options: Any) -> Iterator[Any]:
         return self._timed(self._model.detect_all(*arguments, **options))
@@ -81,13 +105,13 @@ class _Timed:
 def _try(method: str, train: Dataset, test: Dataset | None, jobs: int | None) -> Entry:
     evaluation = None
     if method in CLASSIFIERS:
-        model: Any = _Timed(class_of("classifier").named(method, jobs=jobs))
+        model: Any = _TimedModel(class_of("classifier").named(method, jobs=jobs))
         whole = train.labelled()
         pairs = [(list(whole), list(test.labelled()))] if test else folds_of(whole, _FOLDS)
         scored = classify_held_out(model, pairs)
         figures = {"accuracy": scored.accuracy, "mean per class": scored.mean_per_class_accuracy}
     else:
-        model = _Timed(class_of(method)())
+        model = _TimedModel(class_of(method)())
         if test:
             model.fit(train, jobs=jobs)
             # `compare` has left the training pictures out already, once for all methods.
@@ -111,27 +135,43 @@ def compare(
 
     Parameters
     ----------
-    train, test
-        Labelled pictures. Without ``test``, ``train`` is cross-validated in three folds.
-    methods
+    train : iterable of Sample
+        Labelled pictures.
+    test : iterable of Sample, optional
+        Without it, ``train`` is cross-validated in three folds.
+    methods : sequence of str, optional
         Default: all that fit the data.
-    include_training
-        Also score pictures of ``test`` that are in ``train``. By default they are left out.
-    jobs
+    include_training : bool, default False
+        Also score pictures of ``test`` that are in ``train``.
+    jobs : int, optional
         Threads. Default: the cores available to the process.
+
+    Returns
+    -------
+    list of Entry
+        The best first.
+
+    Examples
+    --------
+    >>> train, test = pw.read_dataset("train.json")[:4], pw.read_dataset("test.json")
+    >>> (entry,) = pw.compare(train, test, methods=["hog"])
+    >>> entry.method, entry.failure
+    ('hog', '')
     """
-    given, held_out = readable(train), None if test is None else readable(test)
+    training = readable(train)
+    held_out = None if test is None else readable(test)
     methods = [methods] if isinstance(methods, str) else methods
-    known, entries = [*DETECTORS, *CLASSIFIERS], []
+    known = [*DETECTORS, *CLASSIFIERS]
     for method in methods or ():
         require(method in known, f"There is no method {method!r}; choose {', '.join(known)}.")
     if held_out and not include_training:
-        trained_on = frozenset(picture_digests(given, jobs))
+        trained_on = frozenset(picture_digests(training, jobs))
         held_out = Dataset(without_training(held_out, trained_on, jobs))
-    for method in dict.fromkeys(methods or fitting_methods(given)):
+    entries = []
+    for method in dict.fromkeys(methods or fitting_methods(training)):
         log.info(f"Trying {method}.")
         try:
-            entries.append(_try(method, given, held_out, jobs))
+            entries.append(_try(method, training, held_out, jobs))
         except PartwiseError as error:
             entries.append(Entry(method, failure=str(error)))
     require(any(entry.figures for entry in entries), entries[0].failure)

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
@@ -24,9 +24,12 @@ from partwise.imaging.octaves import Octaves
 from partwise.plot.charts import draw_confusion, draw_curves
 from partwise.report.compare import Entry, comparison_table
 
-_SHOWN, _SIDE = 18, 200
-_WANTED = (0.5, 0.8, 0.9, 0.95, 0.99)
-_LABEL_COLOUR, _ALARM_COLOUR = "#56B4E9", "#FF7A33"
+_SHOWN = 18  # mistakes of each kind
+_SIDE = 200  # of a thumbnail, in pixels
+_CONTEXT = 1.35  # a thumbnail's view, over the longer side of its box
+_TARGETS = (0.5, 0.8, 0.9, 0.95, 0.99)  # of recall and of precision, which get a threshold each
+_LABEL_COLOUR = "#56B4E9"
+_FALSE_POSITIVE_COLOUR = "#FF7A33"
 
 
 @dataclass(frozen=True)
@@ -44,18 +47,32 @@ def write_report(
     *,
     title: str = "Evaluation",
 ) -> None:
-    """Write what `evaluate_detector`, `cross_validate`, `score_classes` or `compare` gave.
+    """Write a result as one HTML page that needs no other file.
 
     The page holds small copies of the pictures with the worst mistakes.
+
+    Parameters
+    ----------
+    result : Evaluation, Classification or list of Entry
+        What `evaluate_detector`, `cross_validate`, `evaluate_classifier` or `compare` gave.
+    path : str or Path
+        The file to write.
+    title : str, default "Evaluation"
+        The page's heading.
+
+    Examples
+    --------
+    >>> evaluation = pw.evaluate_detector(pw.load("model.pw"), pw.read_dataset("test.json"))
+    >>> pw.write_report(evaluation, "report.html", title="Flags")
     """
     import jinja2
 
     if isinstance(result, Evaluation):
         sections = _detection(result)
+    elif isinstance(result, Classification):
+        sections = _classification(result)
     else:
-        sections = (
-            _classification(result) if isinstance(result, Classification) else _comparison(result)
-        )
+        sections = _comparison(result)
     source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     page = jinja2.Template(source, autoescape=True, trim_blocks=True).render(
         title=title, sections=sections
@@ -80,7 +97,8 @@ def _thumbnail(image: ImageLike, mistake: Mistake | None = None, colour: str = "
     except PictureError:
         return ""
     box = np.array([0.0, 0, picture.width, picture.height]) if mistake is None else mistake.box
-    frame = around(centres(box), np.full(2, sizes(box).max() * (1 if mistake is None else 1.35)))
+    side = sizes(box).max() * (1 if mistake is None else _CONTEXT)
+    frame = around(centres(box), np.full(2, side))
     zoom = _SIDE / sizes(frame)[0]
     pixels = np.asarray(as_pixels(as_colour(picture.crop(frame.tolist(), _SIDE, _SIDE))))
 
@@ -99,36 +117,49 @@ def _thumbnail(image: ImageLike, mistake: Mistake | None = None, colour: str = "
     return _address(lambda file: tile.save(file, "JPEG", quality=85), "jpeg")
 
 
-def _threshold_rows(label: str, curve: Curve) -> list[list[str]]:
-    rows = []
+def _threshold_rows(label: str, curve: Curve) -> Iterator[list[str]]:
+    """The highest threshold for each target of recall, and the lowest for each of precision."""
     for name, values, pick in (("recall", curve.recall, 0), ("precision", curve.precision, -1)):
-        for wanted in _WANTED:
+        for target in _TARGETS:
+            reaching = curve.thresholds[values >= target]
             cells = ["out of reach", "", "", ""]
-            if len(reached := np.flatnonzero(values >= wanted)):
-                at = reached[pick]
-                # Rounded down, so that the detection on the line still counts.
-                digits = 3 if 0.01 < curve.thresholds[at] < 0.99 else 7
-                bar = np.floor(curve.thresholds[at] * 10**digits) / 10**digits
-                precision, recall, _ = curve.at(bar)
-                alarms = curve.false_per_picture[np.count_nonzero(curve.thresholds >= bar) - 1]
-                cells = [f"{bar:.{digits}f}", f"{recall:.3f}", f"{precision:.3f}", f"{alarms:.2f}"]
-            rows.append([label, f"{name} {wanted:.0%}", *cells])
-    return rows
+            if len(reaching):
+                cells = _threshold_cells(curve, reaching[pick])
+            yield [label, f"{name} {target:.0%}", *cells]
+
+
+def _threshold_cells(curve: Curve, score: float) -> list[str]:
+    digits = 3 if 0.01 < score < 0.99 else 7
+    # Rounded down, so that the detection on the line still counts.
+    threshold = np.floor(score * 10**digits) / 10**digits
+    precision, recall, _ = curve.at(threshold)
+    false_rate = curve.false_per_picture[curve.thresholds >= threshold][-1]
+    return [f"{threshold:.{digits}f}", f"{recall:.3f}", f"{precision:.3f}", f"{false_rate:.2f}"]
+
+
+def _gallery(mistakes: list[Mistake], colour: str) -> list[tuple[str, str, str]]:
+    return [
+        (
+            _thumbnail(mistake.sample.image, mistake, colour),
+            f"{mistake.label}: {f'{mistake.score:.2f}' if mistake.score else 'not found'}",
+            mistake.sample.name,
+        )
+        for mistake in mistakes[:_SHOWN]
+    ]
+
+
+def _charts(
+    curves: dict[str, Curve], thresholds: dict[str, float] | None = None
+) -> list[tuple[str, str]]:
+    return [
+        _figure(draw_curves(curves, "precision", thresholds), "Precision against recall"),
+        _figure(draw_curves(curves, "misses", thresholds), "Misses against false positives"),
+    ]
 
 
 def _detection(result: Evaluation) -> list[_Section]:
-    misses, alarms = find_mistakes(result.samples, result.found, result.thresholds)
-
-    def pictures(mistakes: list[Mistake], colour: str) -> list[tuple[str, str, str]]:
-        return [
-            (
-                _thumbnail(mistake.sample.image, mistake, colour),
-                f"{mistake.label}: {f'{mistake.score:.2f}' if mistake.score else 'not found'}",
-                mistake.sample.name,
-            )
-            for mistake in mistakes[:_SHOWN]
-        ]
-
+    misses, false_positives = find_mistakes(result.samples, result.found, result.thresholds)
+    titles = ["class", "wanted", "threshold", "recall", "precision", "false positives a picture"]
     rows = [
         row
         for label, curve in result.curves.items()
@@ -139,41 +170,28 @@ def _detection(result: Evaluation) -> list[_Section]:
         _Section(
             "Figures",
             f"{result.pictures} pictures. AP is COCO's, over IoU 0.5 to 0.95; EER is the equal "
-            "error rate, and miss the "
-            "log-average miss rate. Precision, recall and F1 are at the model's threshold of "
-            f"{spell_thresholds(result.thresholds)}, "
-            "which is the dot on each curve.",
+            "error rate, and miss the log-average miss rate. Precision, recall and F1 are at the "
+            f"model's threshold of {spell_thresholds(result.thresholds)}, which is the dot on each "
+            "curve.",
             figure_table(result),
-            [
-                _figure(
-                    draw_curves(result.curves, "precision", result.thresholds),
-                    "Precision against recall",
-                ),
-                _figure(
-                    draw_curves(result.curves, "misses", result.thresholds),
-                    "Misses against false alarms",
-                ),
-            ],
+            _charts(result.curves, result.thresholds),
         ),
         _Section(
             "Choosing a threshold",
             "Give it to detect as --threshold. These values hold for these pictures; new ones will "
             "differ a little.",
-            (
-                ["class", "wanted", "threshold", "recall", "precision", "false alarms a picture"],
-                rows,
-            ),
+            (titles, rows),
         ),
         _Section(
             f"Missed objects: {len(misses)}",
             "The lowest scores first." * bool(misses),
-            pictures=pictures(misses, _LABEL_COLOUR),
+            pictures=_gallery(misses, _LABEL_COLOUR),
         ),
         _Section(
-            f"False alarms: {len(alarms)}",
-            "The highest scores first, in orange. Labels are blue. An alarm on a real object means "
-            "a missing label." * bool(alarms),
-            pictures=pictures(alarms, _ALARM_COLOUR),
+            f"False positives: {len(false_positives)}",
+            "The highest scores first, in orange. Labels are blue. One on a real object means a "
+            "missing label." * bool(false_positives),
+            pictures=_gallery(false_positives, _FALSE_POSITIVE_COLOUR),
         ),
     ]
 
@@ -204,9 +222,5 @@ def _comparison(entries: Sequence[Entry]) -> list[_Section]:
             for method, result in scored.items()
             if label in result.curves
         }
-        figures = [
-            _figure(draw_curves(curves, kind), f"Curves of {kind}")
-            for kind in ("precision", "misses")
-        ]
-        sections.append(_Section(label, figures=figures))
+        sections.append(_Section(label, figures=_charts(curves)))
     return sections
