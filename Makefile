@@ -3,7 +3,7 @@ VENV ?= .venv
 DATA ?= data
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint install-check lowest-check accuracy speed classification faces weak scale
+.PHONY: demo test lint docs install-check lowest-check accuracy speed classification faces weak scale
 
 demo: $(VENV)/.base
 	$(BIN)/partwise demo
@@ -17,6 +17,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual and the API reference, in site/. A broken link or docstring fails the build.
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
 
 # Install the committed code as users do, from a wheel and from a git URL, and run it elsewhere.
 install-check: $(VENV)/.dev
@@ -47,6 +51,10 @@ $(VENV)/.base: pyproject.toml
 
 $(VENV)/.dev: $(VENV)/.base
 	$(BIN)/pip install -q -e ".[dev,opencv]"
+	touch $@
+
+$(VENV)/.docs: $(VENV)/.base
+	$(BIN)/pip install -q -e ".[docs]"
 	touch $@
 
 $(VENV)/.rivals: $(VENV)/.base
