@@ -4,9 +4,8 @@ use_directory_urls: false  # so that the site also opens from the disk
 hooks: [scripts/site_pages.py]
 
 theme:
-  name: material
-  font: false
-  features: [navigation.prune, content.code.copy]
+  name: readthedocs
+  navigation_depth: 2
 
 plugins:
   - search
@@ -30,7 +29,6 @@ plugins:
 
 markdown_extensions:
   - admonition
-  - pymdownx.superfences
   - toc: {permalink: true}
 
 validation:

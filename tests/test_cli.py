@@ -11,7 +11,7 @@ from pycocotools.cocoeval import COCOeval
 from scenes import finds_exactly, scenes, write_coco
 
 import partwise as pw
-from partwise.cli.demo_command import portraits
+from partwise.cli.demo import portraits
 from partwise.cli.main import main
 from partwise.cli.setting_parser import parse_settings
 

@@ -61,7 +61,9 @@ def test_polygons_and_both_kinds_of_rle(tmp_path):
         {"size": [40, 60], "counts": [90, 20, 20, 20, 2250]},
         {"size": [40, 60], "counts": packed["counts"].decode()},
     ]
-    (sample,) = coco(tmp_path, [{"bbox": [2, 10, 2, 20], "segmentation": own} for own in outlines])
+    (sample,) = coco(
+        tmp_path, [{"bbox": [2, 10, 2, 20], "segmentation": outline} for outline in outlines]
+    )
     assert np.array_equal(sample.masks, [expected] * 3)
 
 
@@ -130,7 +132,9 @@ def test_voc_as_people_save_it(voc_folder):
 
 
 def test_voc_splits(voc_folder):
-    assert [own.path.name for own in pw.read_dataset(voc_folder, split="train")] == ["b 1.JPG"]
+    assert [sample.path.name for sample in pw.read_dataset(voc_folder, split="train")] == [
+        "b 1.JPG"
+    ]
     assert len(pw.read_dataset(voc_folder / "ImageSets/Main/cat_val.txt")) == 2
     with pytest.raises(pw.PartwiseError, match="It has: cat_val, train"):
         pw.read_dataset(voc_folder, split="test")
@@ -155,7 +159,7 @@ def test_flat_folder_of_crops_with_negatives(tmp_path):
     for litter in (".DS_Store", "Thumbs.db", "._9.JPG"):
         (tmp_path / "cars" / litter).write_bytes(b"\0")
     dataset = pw.read_dataset(tmp_path / "cars", negatives=tmp_path / "cars/other")
-    assert [(own.path.name, own.boxes.tolist()) for own in dataset] == [
+    assert [(sample.path.name, sample.boxes.tolist()) for sample in dataset] == [
         ("9.JPG", [[0, 0, 60, 40]]),
         ("10.png", [[0, 0, 60, 40]]),
         ("1.png", []),

@@ -74,9 +74,8 @@ def test_folds_share_out_each_class_in_runs():
 
 def test_cross_validation_never_scores_a_picture_that_it_trained_on():
     class Memoriser:
-        threshold_ = 0.5
-
         def fit(self, dataset, jobs=None):
+            self.thresholds_ = {"flag": 0.5}
             self.seen = {id(sample.image): sample for sample in dataset}
             return self
 

@@ -28,7 +28,10 @@ def write(folder, files):
 
 
 def summary(dataset):
-    return {own.path.stem: (own.labels.tolist(), own.boxes.round(3).tolist()) for own in dataset}
+    return {
+        sample.path.stem: (sample.labels.tolist(), sample.boxes.round(3).tolist())
+        for sample in dataset
+    }
 
 
 @pytest.mark.parametrize("names", ["[no, Übung]", "\n  0: no\n  1: Übung"])
@@ -207,19 +210,19 @@ def test_every_writer_reads_back_the_same(tmp_path_factory, format, pictures):
     samples = [
         pw.Sample(
             folder / name,
-            [[x, y, x + w, y + h] for _, (x, y, w, h) in own],
-            [label for label, _ in own],
+            [[x, y, x + w, y + h] for _, (x, y, w, h) in objects],
+            [label for label, _ in objects],
         )
-        for name, own in zip(names, pictures, strict=True)
+        for name, objects in zip(names, pictures, strict=True)
     ]
     target = folder / "out" / {"coco": "labels.json", "csv": "labels.csv"}.get(format, "set")
     pw.write_dataset(samples, target, format)
 
     def contents(dataset):
-        return sorted((own.labels.tolist(), own.boxes.tolist()) for own in dataset)
+        return sorted((sample.labels.tolist(), sample.boxes.tolist()) for sample in dataset)
 
     read = pw.read_dataset(target)
-    assert all(own.path.is_file() for own in read)
+    assert all(sample.path.is_file() for sample in read)
     for (labels, boxes), (expected_labels, expected) in zip(
         contents(read), contents(samples), strict=True
     ):
@@ -251,7 +254,7 @@ def test_a_damaged_file_is_read_or_refused_without_a_traceback(
     pw.write_dataset(
         [pw.Sample(write(folder, {"a.png": None}) / "a.png", [BOX], "cat")], target, format
     )
-    files = sorted(own for own in (folder / "out").rglob("*.*") if own.suffix != ".png")
+    files = sorted(path for path in (folder / "out").rglob("*.*") if path.suffix != ".png")
     files = [path for path in files if path.stat().st_size]
     content = (path := files[place % len(files)]).read_text()
     path.write_text(

@@ -90,9 +90,11 @@ def test_masks_from_motion(rng):
         frame[50:90, 20 * step : 20 * step + 25] = 220
         frames.append((frame * rng.uniform(0.9, 1.1)).clip(0, 255).astype(np.uint8))
     dataset = pw.masks_from_motion(frames, "block")
-    assert [own.ignore.tolist() for own in dataset] == [[True]] + [[False]] * 8
+    assert [sample.ignore.tolist() for sample in dataset] == [[True]] + [[False]] * 8
     np.testing.assert_allclose(
-        [own.boxes[0] for own in dataset], [[20 * k, 50, 20 * k + 25, 90] for k in range(9)], atol=1
+        [sample.boxes[0] for sample in dataset],
+        [[20 * k, 50, 20 * k + 25, 90] for k in range(9)],
+        atol=1,
     )
     assert dataset[4].masks.sum() == pytest.approx(1000, rel=0.05)
     with pytest.raises(pw.PartwiseError, match="one size"):

@@ -11,7 +11,7 @@ from PIL import Image
 from scenes import background, finds_exactly, scenes, write_coco
 
 import partwise as pw
-from partwise.cli.demo_command import portraits
+from partwise.cli.demo import portraits
 from partwise.cli.main import app, main
 from partwise.evaluate.mistakes import find_mistakes
 from partwise.io.models import find_model, ready_made
@@ -23,9 +23,11 @@ def test_mistakes_are_the_missed_objects_and_the_wrong_boxes(two_flags):
     found = pw.Detections(
         [first, first + 1, second, [0, 0, 9, 9]], [0.9, 0.8, 0.3, 0.2], ["flag"] * 4
     )
-    misses, alarms = find_mistakes([two_flags], [found], {"flag": 0.5})
-    assert [(own.box.tolist(), own.score) for own in misses] == [(second.tolist(), 0.3)]
-    assert [(own.box.tolist(), own.score) for own in alarms] == [((first + 1).tolist(), 0.8)]
+    misses, false_positives = find_mistakes([two_flags], [found], {"flag": 0.5})
+    assert [(miss.box.tolist(), miss.score) for miss in misses] == [(second.tolist(), 0.3)]
+    assert [(mistake.box.tolist(), mistake.score) for mistake in false_positives] == [
+        ((first + 1).tolist(), 0.8)
+    ]
 
 
 def test_a_report_is_one_file_whose_labels_stay_text(tmp_path, monkeypatch, model):
@@ -36,13 +38,13 @@ def test_a_report_is_one_file_whose_labels_stay_text(tmp_path, monkeypatch, mode
     model.save("flag.pw")
     # One label is moved off its object, which makes one miss and one false positive.
     moved = replace(test[0], boxes=[test[0].boxes[0], [80, 0, 110, 30]])
-    write_coco(tmp_path, [replace(own, labels=label) for own in (moved, *test[1:])])
+    write_coco(tmp_path, [replace(sample, labels=label) for sample in (moved, *test[1:])])
     assert main(["evaluate", "flag.pw", "labels.json", "--report", "report.html"]) == 0
     page = Path("report.html").read_text()
     assert ("<b>" in page, "&lt;b&gt;x&lt;/b&gt;$a^$" in page) == (False, True)
     assert "Missed objects: 1" in page
     assert "False positives: 1" in page
-    assert [own[:15] for own in re.findall(r'(?:src|href)="([^"]*)', page)] == [
+    assert [address[:15] for address in re.findall(r'(?:src|href)="([^"]*)', page)] == [
         "data:image/png;"
     ] * 2 + ["data:image/jpeg"] * 2
     bar, recall = map(
@@ -54,7 +56,7 @@ def test_a_report_is_one_file_whose_labels_stay_text(tmp_path, monkeypatch, mode
 
 def test_compare_ranks_methods_and_names_those_that_fail(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    write_coco(tmp_path, [replace(own, points=None, point_names=()) for own in scenes(6)])
+    write_coco(tmp_path, [replace(sample, points=None, point_names=()) for sample in scenes(6)])
     methods = ["--method", "pictorial", "--method", "hog"]
     assert main(["compare", "labels.json", *methods, "--report", "methods.html"]) == 0
     out = capsys.readouterr().out
@@ -65,7 +67,7 @@ def test_compare_ranks_methods_and_names_those_that_fail(tmp_path, monkeypatch, 
 
 
 def test_methods_that_fit_follow_the_data(training_set, rng):
-    plain = pw.Dataset(pw.Sample(own.image, own.boxes) for own in training_set)
+    plain = pw.Dataset(pw.Sample(sample.image, sample.boxes) for sample in training_set)
     assert set(fitting_methods(training_set)) - set(fitting_methods(plain)) == {"pictorial"}
     assert "constellation" in fitting_methods(pw.Dataset([*plain, pw.Sample(background(rng))]))
 
@@ -106,7 +108,7 @@ def test_ready_made_models(tmp_path, monkeypatch, capsys):
     assert "terms of their data" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("command", [own.callback.__name__ for own in app.registered_commands])
+@pytest.mark.parametrize("command", [entry.callback.__name__ for entry in app.registered_commands])
 def test_every_commands_help_has_an_example_with_real_options(command, capsys):
     assert main([command, "--help"]) == 0
     described, example = capsys.readouterr().out.split("Example:")

@@ -106,7 +106,8 @@ def train_classifier(
 
 def report_classes(result: "Classification") -> None:
     print(result.summary())
-    names, count = list(map(printable, result.labels)), len(result.labels)
+    names = list(map(printable, result.labels))
+    count = len(result.labels)
     width = max(map(len, [*names, "class"]))
     columns = range(count if count <= _WIDEST_MATRIX else 0)
     print(f"    {'class':{width}}  right" + "".join(f"{column + 1:5}" for column in columns))

@@ -109,7 +109,7 @@ def reporting() -> Iterator[Outcome]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", PartwiseWarning)
-            warnings.showwarning = show
+            warnings.showwarning = show  # type: ignore[assignment]
             yield outcome
     finally:
         _sum_up_notes()

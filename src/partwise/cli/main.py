@@ -15,7 +15,7 @@ from partwise.cli.check_command import check
 from partwise.cli.classify_command import classify
 from partwise.cli.compare_command import compare, models
 from partwise.cli.console import reporting, say
-from partwise.cli.demo_command import demo
+from partwise.cli.demo import demo
 from partwise.cli.detect_command import detect, propose
 from partwise.cli.evaluate_command import evaluate
 from partwise.cli.explain_command import explain

@@ -99,8 +99,11 @@ class Tally:
     """The number of objects of each class, in all and, in a CSV file, in each picture."""
 
     def __init__(self, classes: Sequence[str], path: Path | None, stack: ExitStack) -> None:
-        self.classes, self.pictures, self.objects = classes, 0, Counter[str]()
-        self._path, self._stack = path, stack
+        self.classes = classes
+        self.pictures = 0
+        self.objects = Counter[str]()
+        self._path = path
+        self._stack = stack
         self._stream: Any = None
 
     def add(self, name: str, number: int | None, labels: Iterable[str]) -> None:
@@ -131,8 +134,10 @@ class Illustrator:
     heat_of: Callable[[Any], Any] | None
 
     def _illustrate(self, result: tuple[Frame, Detections]) -> tuple[Frame, Detections, Any]:
-        (frame, found), picture = result, None
-        image, source = frame.sample.image, frame.source or Path()
+        frame, found = result
+        picture = None
+        image = frame.sample.image
+        source = frame.source or Path()
         if source in self.drawn:
             picture = annotate(image, found, self.classes)
             if not is_video(source):

@@ -20,7 +20,8 @@ from partwise.core.workers import on_cluster
 if TYPE_CHECKING:
     from partwise.core.dataset import Dataset
 
-TRAINING_SPLITS, TEST_SPLITS = ("train", "trainval"), ("test", "val", "valid")
+TRAINING_SPLITS = ("train", "trainval")
+TEST_SPLITS = ("test", "val", "valid")
 _CONNECTING_SECONDS = 5
 
 Model = Annotated[

@@ -48,5 +48,5 @@ def _parse_value(text: str, hint: Any) -> Any:
         value = json.loads(text)
     except ValueError:
         value = text
-    is_list = tuple in map(get_origin, (hint, *get_args(hint)))
+    is_list = any(get_origin(option) is tuple for option in (hint, *get_args(hint)))
     return text.split(",") if is_list and not isinstance(value, list | None) else value

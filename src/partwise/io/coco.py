@@ -10,7 +10,7 @@ from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import PartwiseError, require, warn
 from partwise.io.folders import find_path
 from partwise.io.marks import IGNORE_FLAGS, Mark, as_sample, polygons_of, upright_size
-from partwise.io.pictures import PictureFinder, as_flag, as_number, as_pose
+from partwise.io.pictures import PictureFinder, as_flag, as_number, as_pose, attribute_numbers
 from partwise.io.text import read_each
 
 
@@ -22,7 +22,8 @@ def read_coco(path: Path, document: dict[str, Any], images: Path | None) -> Data
     from_label_studio = "Label Studio" in str(document.get("info"))
 
     def read_object(entry: tuple[int, dict[str, Any]]) -> None:
-        where, row = f"{path}: annotation {entry[0]}", entry[1]
+        where = f"{path}: annotation {entry[0]}"
+        row = entry[1]
         category = _key(row.get("category_id"))
         require(
             category in names, f"{where} has category_id {category}, which is not in categories."
@@ -34,12 +35,11 @@ def read_coco(path: Path, document: dict[str, Any], images: Path | None) -> Data
 
     def read_picture(key: str) -> Sample:
         picture = pictures[key]
-        name, where = picture.get("file_name"), f"{path}: image {picture['id']}"
+        name = picture.get("file_name")
+        where = f"{path}: image {picture['id']}"
         if not isinstance(name, str) or not name.strip():
             raise PartwiseError(f"{where} has no file_name.")
-        size = [
-            as_number(picture.get(side) or 0, f"{where}: {side}") for side in ("width", "height")
-        ]
+        size = attribute_numbers(where, picture, "width", "height", default=0)
         found = finder.find(name)
         recorded = upright_size(found, size) if from_label_studio else size
         return as_sample(found, marks[key], recorded, name=name, image_id=picture["id"])
@@ -77,7 +77,8 @@ def _mark(where: str, row: dict[str, Any], label: str, category: dict[str, Any])
     attributes = row["attributes"] if isinstance(row.get("attributes"), dict) else {}
     ignore = any(as_flag(notes.get(key)) for notes in (row, attributes) for key in IGNORE_FLAGS)
     pose = as_pose(row.get("pose", attributes.get("pose")))
-    box, outline = _box(where, row), row.get("segmentation")
+    box = _box(where, row)
+    outline = row.get("segmentation")
     if not outline:  # CVAT gives a turned box as it was before the turn
         box = enclosing_box(box, as_number(attributes.get("rotation") or 0, f"{where}: rotation"))
     return Mark(where, label, box, ignore, pose, outline, _points(where, row, category))
@@ -85,7 +86,9 @@ def _mark(where: str, row: dict[str, Any], label: str, category: dict[str, Any])
 
 def _usual_folders(path: Path) -> list[Path]:
     """Beside the file, or as COCO itself has it: annotations/instances_val.json and val/."""
-    here, above, split = path.parent, path.absolute().parent.parent, path.stem.split("_")[-1]
+    here = path.parent
+    above = path.absolute().parent.parent
+    split = path.stem.split("_")[-1]
     inner = [(split,), ("images", split), ("images",), ("data",)]
     places = (find_path(base, parts) for base in (here, above) for parts in inner)
     return [here, *filter(None, places), above]
@@ -117,7 +120,8 @@ def _by_id(path: Path, document: dict[str, Any], section: str) -> dict[str, dict
 
 def _points(where: str, row: dict[str, Any], category: dict[str, Any]) -> dict[str, list[float]]:
     """COCO has x, y and a flag for each point. A flag of 0 means that it has no label."""
-    flat, names = row.get("keypoints") or [], category.get("keypoints")
+    flat = row.get("keypoints") or []
+    names = category.get("keypoints")
     require(
         isinstance(flat, list) and len(flat) % 3 == 0,
         f"{where}: keypoints must be a list of x, y, visibility, x, y, visibility, ...",
@@ -126,16 +130,17 @@ def _points(where: str, row: dict[str, Any], category: dict[str, Any]) -> dict[s
     triples = values.reshape(-1, 3)
     triples[triples[:, 2] <= 0] = np.nan
     names = names if isinstance(names, list) and names and flat else range(len(triples))
+    named = len(set(map(str, names)))
     require(
-        len(set(map(str, names))) == len(triples),
-        f"{where} has {len(triples)} keypoints, but its category names "
-        f"{len(set(map(str, names)))}.",
+        named == len(triples),
+        f"{where} has {len(triples)} keypoints, but its category names {named}.",
     )
     return dict(zip(map(str, names), triples[:, :2].tolist(), strict=False))
 
 
 def _box(where: str, row: dict[str, Any]) -> list[float]:
-    box, outline = row.get("bbox"), row.get("segmentation")
+    box = row.get("bbox")
+    outline = row.get("segmentation")
     if not box and outline and isinstance(outline, list):
         points = np.concatenate(polygons_of(where, outline))
         return [*points.min(axis=0), *points.max(axis=0)]

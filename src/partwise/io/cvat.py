@@ -29,7 +29,8 @@ def read_cvat(path: Path, root: Any, images: Path | None, subset: str | None = N
     nodes = [node for node in root if subset in (None, _subset(node))]
 
     def read_picture(node: Any) -> Sample:
-        name, where = node.get("name", "").strip(), place_of(path, node)
+        name = node.get("name", "").strip()
+        where = place_of(path, node)
         require(name, f"{where}: the <image> has no name.")
         size = attribute_numbers(where, node, "width", "height", default=0)
         shapes = _with_area(path, node)
@@ -56,7 +57,8 @@ def _with_area(path: Path, parent: Any) -> list[Any]:
 
 
 def _mark(path: Path, node: Any, label: str | None) -> Mark:
-    where, label = place_of(path, node), (label or "").strip()
+    where = place_of(path, node)
+    label = (label or "").strip()
     require(label, f"{where}: the <{node.tag}> has no label.")
     notes = {note.get("name", "").lower(): note.text for note in node.iterfind("attribute")}
     ignore = any(as_flag(notes.get(key)) for key in IGNORE_FLAGS)
@@ -67,22 +69,17 @@ def _mark(path: Path, node: Any, label: str | None) -> Mark:
         return Mark(where, label, enclosing_box(box, clockwise), **more)
     if node.tag == "ellipse":
         x, y, *radii = attribute_numbers(where, node, "cx", "cy", "rx", "ry")
-        return Mark.of_rings(
-            where, label, [ellipse((0, 0), radii) @ rotation(clockwise) + (x, y)], **more
-        )
+        ring = ellipse((0, 0), radii) @ rotation(clockwise) + (x, y)
+        return Mark.of_rings(where, label, [ring], **more)
     if node.tag == "polygon":
         words = node.get("points", "").replace(";", ",").split(",")
         require(len(words) % 2 == 0, f"{where}: points must look like x,y;x,y;x,y.")
-        ring = np.reshape(
-            [as_number(word, f"{where}: a value of points") for word in words], (-1, 2)
-        )
-        return Mark.of_rings(where, label, [ring], **more)
-    left, top, width, height = map(
-        int, attribute_numbers(where, node, "left", "top", "width", "height")
-    )
-    runs = [
-        int(as_number(word, f"{where}: a value of rle")) for word in node.get("rle", "").split(",")
-    ]
+        values = [as_number(word, f"{where}: a value of points") for word in words]
+        return Mark.of_rings(where, label, [np.reshape(values, (-1, 2))], **more)
+    place = attribute_numbers(where, node, "left", "top", "width", "height")
+    left, top, width, height = map(int, place)
+    words = node.get("rle", "").split(",")
+    runs = [int(as_number(word, f"{where}: a value of rle")) for word in words]
     require(
         min(*runs, left, top, width - 1) >= 0 and height > 0 and sum(runs) == width * height,
         f"{where}: rle does not fit the mask.",

@@ -245,10 +245,8 @@ def _refuse_unread_labels(folder: Path) -> None:
     stems = {path.stem for path in list_files(folder)}
     beside = [path for path in list_files(folder, _SIDECARS) if path.stem in stems]
     documents = files_in(folder, ".json", ".xml")
-    for path in [
-        *beside,
-        *(path for path in documents if _names_pictures(path) or not parses(path)),
-    ]:
+    doubtful = [path for path in documents if _names_pictures(path) or not parses(path)]
+    for path in [*beside, *doubtful]:
         raise PartwiseError(f"{path}: if this holds labels, their format is not known. {advice}")
 
 
@@ -257,19 +255,14 @@ def _read_file(path: Path, images: Path | None) -> Dataset:
     with path.open("rb") as file:
         start = file.read(200).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1]
     if suffix == ".jsonl":
-        return read_results(
-            path, [parse_json(path, line) for _, line in numbered_lines(path)], images
-        )
+        rows = [parse_json(path, line) for _, line in numbered_lines(path)]
+        return read_results(path, rows, images)
     if suffix in _SETTINGS:
         return yolo.read_settings(path, images)
     if start == b"<" or suffix == ".xml":
         root = parse_xml(path)
-        readers_by_root = {"dataset": read_imglab, "annotations": cvat.read_cvat}
-        return (
-            readers_by_root[root.tag](path, root, images)
-            if root.tag in readers_by_root
-            else read_voc([path], images)
-        )
+        read = {"dataset": read_imglab, "annotations": cvat.read_cvat}.get(root.tag)
+        return read(path, root, images) if read else read_voc([path], images)
     if suffix == ".json" or (start in (b"{", b"[") and suffix not in _TABLES):
         return _read_json(path, images)
     require(

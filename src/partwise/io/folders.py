@@ -17,7 +17,8 @@ _USUAL_SPLITS = {"training": "train", "valid": "val", "validation": "val", "test
 
 def list_files(folder: Path, suffixes: frozenset[str] = PICTURE_SUFFIXES) -> list[Path]:
     """The files below a folder, in natural order, without hidden ones and archivers' litter."""
-    files, seen = [], set()
+    files = []
+    seen = set()
     for root, folders, names in os.walk(folder, followlinks=True):
         seen.add(Path(root).resolve())
         folders[:] = [

@@ -197,7 +197,8 @@ def writing_video(path: Path) -> Iterator[Callable[[Image.Image, float], None]]:
                 stream.width, stream.height = (side + side % 2 for side in picture.size)
             frame = av.VideoFrame.from_image(picture)
             last = max(round(time * _TICKS), last + 1)
-            frame.pts, frame.time_base = last, Fraction(1, _TICKS)
+            frame.pts = last
+            frame.time_base = Fraction(1, _TICKS)
             video.mux(stream.encode(frame))
 
         yield add

@@ -37,11 +37,11 @@ def read_imglab(path: Path, root: Any, images: Path | None) -> Dataset:
         )
 
     def read_picture(node: Any) -> Sample:
-        name, where = _text(node.get("file")), place_of(path, node)
+        name = _text(node.get("file"))
+        where = place_of(path, node)
         require(name, f"{where}: the <image> names no file.")
         size = attribute_numbers(where, node, "width", "height", default=0)
-        return as_sample(
-            finder.find(name), list(read_each(read_box, node.iterfind("box"))), size, name=name
-        )
+        marks = list(read_each(read_box, node.iterfind("box")))
+        return as_sample(finder.find(name), marks, size, name=name)
 
     return Dataset(read_each(read_picture, root.iterfind("images/image")))

@@ -13,7 +13,7 @@ from partwise.core.boxes import bounds
 from partwise.core.dataset import Dataset, ImageLike, Sample
 from partwise.core.errors import PartwiseError, require, warn
 from partwise.io.marks import IGNORE_FLAGS, Mark, Runs, as_sample, ellipse
-from partwise.io.pictures import PictureFinder, as_flag, as_number
+from partwise.io.pictures import PictureFinder, as_flag, as_number, attribute_numbers
 from partwise.io.text import parse_json, read_each
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
@@ -37,19 +37,14 @@ def _read_file(path: Path, finder: PictureFinder) -> Sample:
     )
     recorded = str(document.get("imagePath") or "")
     # The file's own name comes first: when a pair of files is renamed, imagePath goes stale.
-    names = (
-        [recorded] if Path(recorded.replace("\\", "/")).stem == path.stem else [path.stem, recorded]
-    )
-    found = finder.find(*names)
+    is_stale = Path(recorded.replace("\\", "/")).stem != path.stem
+    found = finder.find(path.stem, recorded) if is_stale else finder.find(recorded)
     picture: ImageLike = found
     if not found.is_file() and document.get("imageData"):
         picture = _embedded(f"{path}: its picture is missing, and imageData", document["imageData"])
     numbered = enumerate(document["shapes"], 1)
     shapes = read_each(lambda entry: _shape(f"{path}: shape {entry[0]}", entry[1]), numbered)
-    size = [
-        as_number(document.get(side) or 0, f"{path}: {side}")
-        for side in ("imageWidth", "imageHeight")
-    ]
+    size = attribute_numbers(str(path), document, "imageWidth", "imageHeight", default=0)
     return as_sample(picture, _grouped(list(shapes)), size, name=str(found))
 
 
@@ -65,7 +60,8 @@ def _shape(where: str, shape: Any) -> tuple[str, str, Mark]:
     """Its kind, its group, and the shape as an object. Without a group it forms one alone."""
     label = str(shape.get("label") or "").strip() if isinstance(shape, dict) else ""
     require(label, f"{where} has no label.")
-    pairs, kind = shape.get("points"), str(shape.get("shape_type") or "polygon")
+    pairs = shape.get("points")
+    kind = str(shape.get("shape_type") or "polygon")
     are_pairs = isinstance(pairs, list) and all(isinstance(pair, list) for pair in pairs)
     require(are_pairs and set(map(len, pairs)) == {2}, f"{where}: points must be a list of [x, y].")
     values = [as_number(value, f"{where}: a value of points") for pair in pairs for value in pair]

@@ -46,7 +46,8 @@ class Runs:
     box: Sequence[int]
 
     def mask(self, where: str, size: Size) -> Bools:
-        (x0, y0, x1, y1), mask = self.box, np.zeros(size[::-1], bool)
+        x0, y0, x1, y1 = self.box
+        mask = np.zeros(size[::-1], bool)
         require((x1 - x0) * (y1 - y0) <= mask.size, f"{where}: the mask exceeds its picture.")
         inside = np.repeat(np.arange(len(self.lengths)) % 2, self.lengths).reshape(y1 - y0, -1)
         place = mask[y0:y1, x0:x1]
@@ -117,11 +118,8 @@ def _decode_mask(where: str, outline: Any, size: Size) -> Bools:
             raise PartwiseError(f"{where}: the mask's RLE is damaged.") from error
     # pycocotools walks along every edge, so far-off points are drawn in first.
     reach = 4 * max(size)
-    rings = (
-        [np.nan_to_num(ring).clip(-reach, reach) for ring in polygons_of(where, outline)]
-        if outline
-        else []
-    )
+    polygons = polygons_of(where, outline) if outline else []
+    rings = [np.nan_to_num(ring).clip(-reach, reach) for ring in polygons]
     flat = [ring.ravel().tolist() for ring in rings if len(ring) >= 3]
     if not flat:
         return np.zeros((height, width), bool)

@@ -54,7 +54,8 @@ def read_instances(path: Path, picture: Path) -> NDArray[np.int32]:
     """
     from scipy import ndimage
 
-    planes, size = as_image(path), read_header(picture).size
+    planes = as_image(path)
+    size = read_header(picture).size
     opacity = read_opacity(path)
     if opacity is not None:
         planes = np.where(opacity > 127, np.maximum(planes, 1), 0).astype(np.float32)
@@ -94,7 +95,8 @@ _last_instances = functools.lru_cache(4)(lambda path, picture, _: read_instances
 def _mask_in_box(path: Path, picture: Path, box: Doubles) -> Bools:
     """The part inside a box of the object that fits it best."""
     numbers = _last_instances(path, picture, path.stat().st_mtime_ns)
-    mask, overlaps = np.zeros(numbers.shape, bool), iou(box[None], boxes_of(numbers))[0]
+    mask = np.zeros(numbers.shape, bool)
+    overlaps = iou(box[None], boxes_of(numbers))[0]
     if overlaps.any():
         x0, y0, x1, y1 = np.round(box).astype(int)
         mask[y0:y1, x0:x1] = numbers[y0:y1, x0:x1] == overlaps.argmax() + 1

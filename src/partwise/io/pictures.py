@@ -120,7 +120,7 @@ def as_pose(value: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Outline:
+class DeferredMask:
     """A mask that is decoded when called, in the frame in which it was drawn, then made upright."""
 
     decode: Callable[[Size], Bools]
@@ -151,7 +151,7 @@ def fit_to_picture(
             f"{sample.name}: the labels record a size of {recorded[0]}x{recorded[1]}, but the "
             f"picture is {header.size[0]}x{header.size[1]}. Boxes are taken as its own pixels."
         )
-    outlines = [Outline(decode, frame) for decode in decoders] if decoders else None
+    outlines = [DeferredMask(decode, frame) for decode in decoders] if decoders else None
     if drawn_unrotated:
         boxes = _turn(sample.boxes.reshape(-1, 2, 2), header).reshape(-1, 4)
         sample = replace(sample, boxes=boxes, points=_turn(sample.points + 0.5, header) - 0.5)

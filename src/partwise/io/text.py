@@ -121,7 +121,8 @@ def parse_yaml(path: Path) -> Any:
 
 
 class _NumberingBuilder(TreeBuilder):
-    depth, parser = 0, Any
+    depth = 0
+    parser = Any
 
     def start(self, tag: str, attributes: dict[str, str], /) -> Element:
         self.depth += 1
@@ -136,7 +137,8 @@ class _NumberingBuilder(TreeBuilder):
 
 def parse_xml(path: Path) -> Any:
     """The root. Tags lose their namespace, and `place_of` tells each element's line."""
-    builder, content = _NumberingBuilder(), _bytes(path)
+    builder = _NumberingBuilder()
+    content = _bytes(path)
     builder.parser = parser = ElementTree.XMLParser(target=builder)
     try:
         parser.feed(content)

@@ -34,7 +34,8 @@ def read_voc_split(listing: Path, images: Path | None) -> Dataset:
     """Read the pictures that a file in ImageSets names, one a line."""
     sets = next(above for above in listing.absolute().parents if above.name.lower() == "imagesets")
     folder = _annotation_folder(sets.parent)
-    by_path, by_stem = {}, dict[str, list[Path]]()
+    by_path = {}
+    by_stem = dict[str, list[Path]]()
     for path in list_files(folder, _XML):
         by_path[path.relative_to(folder).with_suffix("").as_posix().casefold()] = [path]
         by_stem.setdefault(path.stem.casefold(), []).append(path)

@@ -24,7 +24,8 @@ from partwise.imaging.filters import as_colour
 from partwise.io.tables import as_cell
 from partwise.io.yolo import IGNORED_SUFFIX, RESERVED_STEMS
 
-FILE_FORMATS, FOLDER_FORMATS = ("coco", "csv"), ("voc", "yolo", "labelme")
+FILE_FORMATS = ("coco", "csv")
+FOLDER_FORMATS = ("voc", "yolo", "labelme")
 _VALIDATION_STEP = 5  # one picture in five is held out
 _FOLDERS = {
     "voc": ("JPEGImages", "Annotations"),
@@ -75,7 +76,8 @@ def write_dataset(
     """
     known = (*FILE_FORMATS, *FOLDER_FORMATS)
     require(format in known, f"There is no format {format!r}; choose {', '.join(known)}.")
-    target, ids = Path(path), dict(category_ids or getattr(samples, "category_ids", {}))
+    target = Path(path)
+    ids = dict(category_ids or getattr(samples, "category_ids", {}))
     if classes is None:
         samples = Dataset(samples)
         classes = sorted({*ids, *(label for sample in samples for label in sample.labels.tolist())})
@@ -94,9 +96,8 @@ def _relative_name(sample: Sample, target: Path) -> str:
         f"{target}: this format points to picture files, which frames and arrays are not. "
         f"Choose {', '.join(FOLDER_FORMATS)}, which save each picture.",
     )
-    return Path(
-        os.path.relpath(Path(str(sample.path)).resolve(), target.resolve().parent)
-    ).as_posix()
+    picture = Path(str(sample.path)).resolve()
+    return Path(os.path.relpath(picture, target.resolve().parent)).as_posix()
 
 
 def csv_line(*cells: Any) -> str:
@@ -141,9 +142,8 @@ def _coco(
                 if sample.point_names or label in point_names:
                     names = point_names.setdefault(label, sample.point_names)
                     row |= _keypoints(sample, index, names)
-                waiting.write(
-                    f"{',' * (count > 1)}\n{json.dumps(row | _coco_shape(sample, index))}"
-                )
+                row |= _coco_shape(sample, index)
+                waiting.write(f"{',' * (count > 1)}\n{json.dumps(row)}")
         yield '\n], "annotations": ['
         waiting.seek(0)
         yield from waiting
@@ -190,10 +190,12 @@ def _write_folder(samples: Iterable[Sample], folder: Path, format: str, classes:
     taken = set(RESERVED_STEMS if format == "yolo" else ())
     if format == "yolo":
         _write(labels / "classes.txt", "".join(f"{label}\n" for label in classes))
-    copies, ignored = [], 0
+    copies = []
+    ignored = 0
     for sample in samples:
         stem = _free_stem(sample.name, taken)
-        picture, size = _copy_picture(sample, pictures, stem), read_header(sample.image).size
+        picture = _copy_picture(sample, pictures, stem)
+        size = read_header(sample.image).size
         if format == "yolo" and sample.ignore.any():
             ignored += int(sample.ignore.sum())
             rows = _yolo(sample.keep(sample.ignore), picture.name, size, classes)
@@ -269,15 +271,10 @@ def _voc(sample: Sample, name: str, size: Size, _: list[str]) -> str:
     for label, box, ignore, pose in zip(
         sample.labels, sample.boxes, sample.ignore, sample.poses, strict=True
     ):
-        add(
-            node := SubElement(root, "object"),
-            name=label,
-            pose=pose or "Unspecified",
-            difficult=int(ignore),
-        )
-        x0, y0, x1, y1 = (
-            f"{edge:.2f}".rstrip("0").rstrip(".") for edge in box + np.array([1, 1, 0, 0])
-        )
+        node = SubElement(root, "object")
+        add(node, name=label, pose=pose or "Unspecified", difficult=int(ignore))
+        edges = box + np.array([1, 1, 0, 0])  # VOC counts from 1, and includes the last pixel
+        x0, y0, x1, y1 = (f"{edge:.2f}".rstrip("0").rstrip(".") for edge in edges)
         add(SubElement(node, "bndbox"), xmin=x0, ymin=y0, xmax=x1, ymax=y1)
     indent(root)
     return tostring(root, "unicode") + "\n"
@@ -304,11 +301,6 @@ def _labelme(sample: Sample, name: str, size: Size, _: list[str]) -> str:
             sample.labels.tolist(), sample.boxes, sample.ignore, strict=True
         )
     ]
-    document: dict[str, Any] = {
-        "version": "5.0.0",
-        "flags": {},
-        "shapes": shapes,
-        "imagePath": name,
-        "imageData": None,
-    }
-    return json.dumps(document | {"imageWidth": size[0], "imageHeight": size[1]}, indent=1) + "\n"
+    picture = {"imagePath": name, "imageData": None, "imageWidth": size[0], "imageHeight": size[1]}
+    document = {"version": "5.0.0", "flags": {}, "shapes": shapes, **picture}
+    return json.dumps(document, indent=1) + "\n"

@@ -89,7 +89,8 @@ def _classes_in(path: Path) -> _Classes:
         lines = enumerate(map(str.strip, read_text(path).strip().splitlines()))
         return _Classes({number: name for number, name in lines if name})
     settings = _settings(path)
-    names, shape = settings.get("names", []), settings.get("kpt_shape", [])
+    names = settings.get("names", [])
+    shape = settings.get("kpt_shape", [])
     if listing := _locate(names, path.parent):
         is_list = listing.suffix.lower() not in SETTINGS_SUFFIXES
         require(is_list, f"{path}: names must name a list of classes.")
@@ -142,7 +143,8 @@ def _is_split(key: str, value: Any) -> bool:
 
 def _root(path: Path) -> Path:
     """The folder that the key ``path`` names. If the set was moved, the file lies in it."""
-    entry, folder = str(_settings(path).get("path", "")), path.parent
+    entry = str(_settings(path).get("path", ""))
+    folder = path.parent
     if root := _locate(entry, folder):
         return root
     parts = _parts(entry)
@@ -157,7 +159,8 @@ def _root(path: Path) -> Path:
 def _read_split(
     path: Path, name: str, entries: dict[str, list[str]], images: Path | None
 ) -> Dataset:
-    root, rivals = _root(path), tuple(entry for split in entries.values() for entry in split)
+    root = _root(path)
+    rivals = tuple(entry for split in entries.values() for entry in split)
     pairs: list[Pair] = []
     for entry in entries[name]:
         # An export without its pictures still has the labels.
@@ -173,7 +176,9 @@ def _read_split(
 
 def read_settings(path: Path, images: Path | None) -> Dataset:
     """All splits, with each picture once."""
-    splits, samples, missing = splits_of(path), {}, []
+    splits = splits_of(path)
+    samples = {}
+    missing = []
     if not splits:
         classes = _classes_in(path)
         return _read_pairs(_pair(path.parent, images), classes)

@@ -68,7 +68,9 @@ def demo(
     claim_model(output / "face.pw")
     claim(output / "portraits.jpg", output / "found.jpg", output / "ready-made.jpg")
     say("Training on 100 face crops of 25 x 25 pixels and 110 pictures without faces.")
-    dataset, picture, start = training_set(), portraits(), time.perf_counter()
+    dataset = training_set()
+    picture = portraits()
+    start = time.perf_counter()
     with progress_bars():
         model = HOGDetector().fit(dataset, jobs=jobs)
     say(f"Trained in {time.perf_counter() - start:.1f} s.")
