@@ -40,7 +40,7 @@ def small(method, **options):
 
 @pytest.mark.parametrize(
     ("method", "published"),
-    [*((own, False) for own in CLASSIFIERS), ("spm", True), ("fisher", True)],
+    [*((method, False) for method in CLASSIFIERS), ("spm", True), ("fisher", True)],
 )
 def test_every_method_learns_saves_and_ignores_jobs(method, published, tmp_path):
     model, (test, truth) = small(method, published=published).fit(*crops(6, 0)), crops(4, 1)
@@ -59,7 +59,8 @@ def test_released_files_still_work(kind):
     model = pw.load(Path(__file__).parent / f"models/{kind}-format-1.pw")
     (test, truth) = crops(2, 1)
     if kind == "index":
-        assert [Path(model.search(own)[0].path).parent.name for own in test] == truth.tolist()
+        best = [Path(model.search(picture)[0].path) for picture in test]
+        assert [path.parent.name for path in best] == truth.tolist()
     else:
         assert model.predict(test).tolist() == truth.tolist()
 

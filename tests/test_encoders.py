@@ -105,7 +105,7 @@ def test_fisher_vector(pictures):
     halves = np.array(
         [terms[(x[:, -1] >= 0) == lower].sum(axis=0).ravel() for lower in (False, True)]
     )
-    vector = encoder.encode(image)
+    vector = encoder._encode(image)
     np.testing.assert_allclose(
         vector * np.abs(vector),
         (halves / np.abs(halves).sum(axis=1, keepdims=True) / 2).ravel(),
@@ -121,7 +121,7 @@ def test_vlad(pictures):
     )
     nearest = (gaps**2).sum(axis=2).argmin(axis=1)
     sums = np.array([gaps[nearest == k, k].sum(axis=0) for k in range(4)])
-    vector = encoder.encode(image)
+    vector = encoder._encode(image)
     np.testing.assert_allclose(
         vector * np.abs(vector),
         (sums / np.abs(sums).sum(axis=1, keepdims=True) / 4).ravel(),
@@ -167,7 +167,7 @@ def test_pyramid_match_kernel(rng):
 def documents(rng):
     truth = np.arange(240) % 3
     return np.array(
-        [rng.multinomial(40, own) for own in rng.dirichlet(np.ones(24), 3)[truth]]
+        [rng.multinomial(40, chances) for chances in rng.dirichlet(np.ones(24), 3)[truth]]
     ), truth
 
 

@@ -3,29 +3,36 @@
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from partwise.classify.storage import pack, unpack
+from partwise.classify.records import get_estimator, put_estimator
+from partwise.core.arrays import Floats, Ints
 from partwise.core.dataset import ImageLike
-from partwise.core.errors import PictureError, require, skip_picture
+from partwise.core.errors import require, require_fitted
 from partwise.core.files import PathLike
 from partwise.core.model_file import ModelFile
-from partwise.core.workers import parallel_map
+from partwise.core.settings import Configurable
 from partwise.encode.encoder import Encoder, working_image
 from partwise.encode.fisher import FisherVector
 from partwise.features.dense_sift import DenseSIFT
 from partwise.features.local import Features, LocalFeatures
+from partwise.imaging.samples import attempt_each
 from partwise.learn.nearest import Neighbours
 
-_BATCH = 1000
-_SHORTLIST = 200
-_VERIFYING_SIDES = 200, 500
-_LEAST_INLIERS = 8
+_EXTRACTOR = DenseSIFT(step=6, bin_size=6, sigma=0.8, scales=(1.0, 0.71, 0.5), colour=True)
+_BATCH = 1000  # pictures whose vectors are held in full precision at once
+_SHORTLIST = 200  # pictures that are verified
+_VERIFYING_SIDES = 200, 500  # the least and the most root of the area at which they are verified
+_LEAST_INLIERS = 8  # fewer may agree by chance
+_DISTANCE_RATIO = 0.8  # of the nearest descriptor to the second, above which it is no match
+_TURN_TOLERANCE = 0.45  # radians, roughly
+_TURNS_TRIED = 300  # matches whose change of angle is tried as the true one
+_INLIER_PIXELS = 5  # how far a match may lie from where the affine map puts it
 
 
 class Hit(NamedTuple):
@@ -40,114 +47,215 @@ def _keypoints(image: ImageLike) -> Features:
     return LocalFeatures(enlarge=True)(working_image(image, _VERIFYING_SIDES))
 
 
+def _match(query: Features, other: Features) -> tuple[Ints, Ints]:
+    """The rows of the pairs that pass Lowe's ratio test, and agree on the change of angle."""
+    nearest, distances = Neighbours(other.descriptors)(query.descriptors, 2)
+    partners = nearest[:, 0]
+    rows = np.flatnonzero(distances[:, 0] < _DISTANCE_RATIO**2 * distances[:, 1])
+    # Many matches to one place would fit a map that collapses the picture.
+    _, distinct = np.unique(other.points[partners[rows]].round(), axis=0, return_index=True)
+    rows = rows[distinct]
+    # Leaving out the other changes of angle spares RANSAC most of its trials.
+    assert query.angles is not None and other.angles is not None
+    turns = np.exp(1j * np.radians(other.angles[partners[rows]] - query.angles[rows]))
+    agreeing = np.abs(turns[:, None] - turns[:_TURNS_TRIED]) < _TURN_TOLERANCE
+    if len(rows):
+        rows = rows[agreeing[:, agreeing.sum(axis=0).argmax()]]
+    return rows, partners[rows]
+
+
 def count_inliers(query: Features, other: Features) -> int:
-    """Matches that pass Lowe's ratio test and agree with one affine map, found by RANSAC."""
+    """The matches that agree with one affine map, found by RANSAC."""
     from skimage.measure import ransac
     from skimage.transform import AffineTransform
 
     if min(len(query.sizes), len(other.sizes)) < _LEAST_INLIERS:
         return 0
-    nearest, distances = Neighbours(other.descriptors)(query.descriptors, 2)
-    rows = np.flatnonzero(distances[:, 0] < 0.8**2 * distances[:, 1])
-    # Many matches to one place would fit a map that collapses the picture.
-    rows = rows[np.unique(other.points[nearest[rows, 0]].round(), axis=0, return_index=True)[1]]
-    # True matches agree on the change of angle, which spares RANSAC most of its trials.
-    assert query.angles is not None and other.angles is not None
-    turns = np.exp(1j * np.radians(other.angles[nearest[rows, 0]] - query.angles[rows]))
-    agreeing = np.abs(turns[:, None] - turns[:300]) < 0.45
-    rows = rows[agreeing[:, agreeing.sum(axis=0).argmax()]] if len(rows) else rows
+    rows, partners = _match(query, other)
     if len(rows) < _LEAST_INLIERS:
         return 0
-    pairs = query.points[rows], other.points[nearest[rows, 0]]
+    pairs = query.points[rows], other.points[partners]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # it warns when it finds no inliers
         _, inliers = ransac(
-            pairs, AffineTransform, 3, 5, max_trials=150, stop_probability=0.999, rng=0
+            pairs, AffineTransform, 3, _INLIER_PIXELS, max_trials=150, stop_probability=0.999, rng=0
         )
     count = 0 if inliers is None else int(inliers.sum())
     return count if count >= _LEAST_INLIERS else 0
 
 
+def _default_encoder() -> Encoder:
+    return FisherVector(extractor=_EXTRACTOR, grids=((1, 1),))
+
+
 @dataclass(eq=False)
-class ImageIndex:
-    """One unit vector for each picture, and the pictures' absolute paths."""
+class ImageIndex(Configurable):
+    """One unit vector for each picture, to be searched by the cosine with a query's.
+
+    Parameters
+    ----------
+    encoder : FisherVector, VLAD, WordHistogram or GIST, optional
+        Default: a Fisher vector of the whole picture, with 64 Gaussians.
+    jobs : int, optional
+        Threads for `fit`. Default: the cores available to the process.
+
+    Attributes
+    ----------
+    encoder_ : the fitted copy of ``encoder``
+    paths : list of str
+        The pictures' absolute paths.
+    vectors : float16 ndarray of shape (pictures, length)
+
+    References
+    ----------
+    Philbin, Chum, Isard, Sivic and Zisserman, "Object Retrieval with Large Vocabularies and Fast
+    Spatial Matching", CVPR 2007.
+
+    Examples
+    --------
+    >>> index = pw.ImageIndex().set_params(encoder__words=4).fit(["photos/0.png", "photo.png"])
+    >>> index.search("photo.png")[0].path.endswith("photo.png")
+    True
+    """
 
     method: ClassVar[str] = "index"
 
-    encoder: Encoder
-    paths: list[str]
-    vectors: NDArray[np.float16]
+    encoder: Encoder = field(default_factory=_default_encoder)
+    jobs: int | None = field(default=None, kw_only=True)
 
     @classmethod
     def build(
         cls, paths: Sequence[PathLike], *, encoder: Encoder | None = None, jobs: int | None = None
     ) -> Self:
-        """Fit an encoder and encode the pictures. An unreadable one is named and left out."""
-        encoder = (
-            (
-                encoder
-                or FisherVector(
-                    extractor=DenseSIFT(
-                        step=6, bin_size=6, sigma=0.8, scales=(1.0, 0.71, 0.5), colour=True
-                    ),
-                    words=64,
-                    grids=((1, 1),),
-                )
-            )
-            .set_params(jobs=jobs)
-            .fit(paths)
-        )
-        names, vectors = [], []
+        """Make an index and `fit` it.
+
+        Parameters
+        ----------
+        paths : list of str or paths
+            The pictures.
+        encoder : FisherVector, VLAD, WordHistogram or GIST, optional
+            Default: a Fisher vector of the whole picture, with 64 Gaussians.
+        jobs : int, optional
+            Threads. Default: the cores available to the process.
+
+        Returns
+        -------
+        ImageIndex
+
+        Examples
+        --------
+        >>> pw.ImageIndex.build(["photo.png"], encoder=pw.GIST()).vectors.shape
+        (1, 512)
+        """
+        return cls(encoder or _default_encoder(), jobs=jobs).fit(paths)
+
+    def fit(self, paths: Sequence[PathLike]) -> Self:
+        """Fit the encoder and encode the pictures. An unreadable one is named and left out.
+
+        Parameters
+        ----------
+        paths : list of str or paths
+            The pictures.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> len(pw.ImageIndex(pw.GIST()).fit(["photos/0.png", "photos/1.png"]).paths)
+        2
+        """
+        encoder = self.encoder.clone().set_params(jobs=self.jobs).fit(paths)
+        indexed: list[PathLike] = []
+        vectors = []
         for start in range(0, len(paths), _BATCH):
             batch = paths[start : start + _BATCH]
             rows, readable = encoder.transform_readable(batch)
-            names += [
-                os.fspath(Path(path).absolute())
-                for path, was_read in zip(batch, readable, strict=True)
-                if was_read
-            ]
+            indexed += compress(batch, readable)
             vectors.append(_unit(rows).astype(np.float16))
-        return cls(encoder, names, np.concatenate(vectors))
+        require(indexed, "There is no picture that can be read.")
+        self.paths = [os.fspath(Path(path).absolute()) for path in indexed]
+        self.vectors = np.concatenate(vectors)
+        self.encoder_ = encoder
+        return self
 
     def search(
         self, image: ImageLike, *, count: int = 10, verify: bool = False, jobs: int | None = None
     ) -> list[Hit]:
-        """The most similar pictures. ``verify`` ranks the best 200 again by matched keypoints."""
+        """Find the most similar pictures.
+
+        Parameters
+        ----------
+        image : path, PIL image or array
+            The query.
+        count : int, default 10
+            The most pictures to return.
+        verify : bool, default False
+            Rank the best 200 again by their matched keypoints, to find one particular object.
+        jobs : int, optional
+            Threads for verifying. Default: the cores available to the process.
+
+        Returns
+        -------
+        list of (path, score, inliers)
+            Named tuples, best first. A score is a cosine, cut off at 0. ``inliers`` counts the
+            verified keypoints, or is None.
+
+        Examples
+        --------
+        >>> index = pw.ImageIndex(pw.GIST()).fit(["photos/0.png", "photo.png"])
+        >>> round(index.search("photo.png", count=1)[0].score, 2)
+        1.0
+        """
+        require_fitted(self, "encoder_")
         require(count >= 1, f"count is {count}, but it must be at least 1.")
-        query = _unit(self.encoder.transform([image]))[0]
+        query = _unit(self.encoder_.transform([image]))[0]
         scores = np.einsum("ij,j->i", self.vectors, query, dtype=np.float32).clip(0, 1)
         best = np.argsort(-scores, kind="stable")[: max(count, _SHORTLIST * verify)]
         hits = [Hit(self.paths[row], float(scores[row])) for row in best.tolist()]
-        if not verify:
-            return hits
-        keypoints = _keypoints(image)
-
-        def check(hit: Hit) -> Hit:
-            try:
-                return hit._replace(inliers=count_inliers(keypoints, _keypoints(hit.path)))
-            except PictureError as error:
-                skip_picture(error)
-                return hit
-
-        return sorted(
-            parallel_map(check, hits, jobs, "Verifying"), key=lambda hit: -(hit.inliers or 0)
-        )[:count]
+        return _verified(hits, _keypoints(image), jobs)[:count] if verify else hits
 
     def save(self, path: PathLike) -> None:
-        entry, arrays = pack(self.encoder)
+        """Write the index to a file that `partwise.load` opens.
+
+        Parameters
+        ----------
+        path : str or path
+            The file.
+
+        Examples
+        --------
+        >>> pw.ImageIndex(pw.GIST()).fit(["photo.png"]).save("photos.pwi")
+        >>> len(pw.load("photos.pwi").paths)
+        1
+        """
+        require_fitted(self, "encoder_")
         # Paths are an array, since a safetensors header is limited in size.
-        names = np.frombuffer(b"\0".join(map(os.fsencode, self.paths)), np.uint8)
-        ModelFile(
-            self.method, {"encoder": entry}, arrays | {"vectors": self.vectors, "paths": names}
-        ).write(path)
+        paths = np.frombuffer(b"\0".join(map(os.fsencode, self.paths)), np.uint8)
+        file = ModelFile(self.method, {}, {"vectors": self.vectors, "paths": paths})
+        put_estimator(file, "encoder", self.encoder_)
+        file.write(path)
 
     @classmethod
     def _from_file(cls, file: ModelFile, extractor: Any = None) -> Self:
-        encoder = unpack(file.header["encoder"], file, extractor)
-        paths = list(map(os.fsdecode, file.array("paths", np.uint8, None).tobytes().split(b"\0")))
-        length = len(encoder.encode(np.zeros((1, 32, 32), np.float32)))
-        return cls(encoder, paths, file.array("vectors", np.float16, len(paths), length))
+        encoder = get_estimator(file, "encoder", extractor)
+        paths = file.array("paths", np.uint8, None).tobytes().split(b"\0")
+        index = cls(encoder.clone())
+        index.encoder_ = encoder
+        index.paths = list(map(os.fsdecode, paths))
+        index.vectors = file.array("vectors", np.float16, len(paths), encoder._length())
+        return index
 
 
-def _unit(rows: NDArray[np.float32]) -> NDArray[np.float32]:
+def _verified(hits: list[Hit], query: Features, jobs: int | None) -> list[Hit]:
+    """The hits with most inliers first. A picture that is gone keeps its hit, without a count."""
+    counts = attempt_each(
+        lambda hit: count_inliers(query, _keypoints(hit.path)), hits, jobs, "Verifying"
+    )
+    counted = [hit._replace(inliers=count) for hit, count in zip(hits, counts, strict=True)]
+    return sorted(counted, key=lambda hit: -(hit.inliers or 0))
+
+
+def _unit(rows: Floats) -> Floats:
     return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-20)

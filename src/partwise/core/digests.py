@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from partwise.core.dataset import ImageLike, Sample
+from partwise.core.signatures import BMP_565, DEEP_PNG, first_bytes
 from partwise.core.workers import parallel_map
 
 _DIGITS = 16  # 64 bits: a million pictures meet a million others without a collision
@@ -46,9 +47,10 @@ def _digest(image: Any) -> str:
 
 def _digest_of_file(path: Path) -> str:
     try:
+        start = first_bytes(path)
+        has_16_bits = DEEP_PNG.match(start) or BMP_565.match(start)
         with Image.open(path, formats=_EVERYDAY_FORMATS) as picture:
-            deep = ";16" in str(picture.tile)  # Pillow would keep the top 8 bits alone
-            if picture.mode in ("L", "RGB", "RGBA", "P") and not deep:
+            if picture.mode in ("L", "RGB", "RGBA", "P") and not has_16_bits:
                 return _digest(picture)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         pass

@@ -13,20 +13,49 @@ from partwise.learn.clustering import agglomerate, kmeans
 from partwise.learn.nearest import LinearMap, Neighbours
 from partwise.learn.pca import fit_pca
 
+_RADIUS_SAMPLES = 5000  # descriptors on which the radius is measured
+_LEAST_RADIUS = 1e-3  # of the descriptors' variance
+_WORDS_IN_REACH = 6  # the most that share a descriptor, in an agglomerated codebook
+_SHARPNESS = 4  # how fast a word's share falls with its squared distance, in radii
+_LEAST_SHARE = 0.3  # of the nearest word's, below which the second gets none
+
 
 class Codebook:
-    """Words in the space ``descriptor @ projection + shift``.
+    """Words in the space ``descriptor @ projection + shift``. `learn` makes them.
 
-    ``radius`` is the mean squared distance from a training descriptor to its nearest word.
-    ``reach``, if not 0, is the squared distance beyond which a word does not match.
+    Parameters
+    ----------
+    words : ndarray of shape (words, dimensions)
+        The centres of the clusters.
+    projection, shift : ndarrays of shape (descriptor length, dimensions) and (dimensions,)
+        The map from a descriptor to its principal components.
+    radius : float
+        The mean squared distance from a training descriptor to its nearest word.
+    reach : float
+        If not 0, the squared distance beyond which a word does not match.
+
+    References
+    ----------
+    Leibe, Leonardis and Schiele, "Robust Object Detection with Interleaved Categorization and
+    Segmentation", IJCV 77(1), 2008, section 3.
+
+    Examples
+    --------
+    >>> descriptors = pw.DenseSIFT()(pw.as_image("photo.png")).descriptors
+    >>> pw.Codebook.learn(descriptors, 20, dimensions=8).words.shape
+    (20, 8)
     """
 
     def __init__(
         self, words: Floats, projection: Floats, shift: Floats, radius: float, reach: float
     ) -> None:
-        self.words, self.projection, self.shift, self.radius = words, projection, shift, radius
+        self.words = words
+        self.projection = projection
+        self.shift = shift
+        self.radius = radius
         self.reach = reach
-        self.project, self.neighbours = LinearMap(projection, shift), Neighbours(words)
+        self.project = LinearMap(projection, shift)
+        self.neighbours = Neighbours(words)
 
     def __len__(self) -> int:
         return len(self.words)
@@ -43,13 +72,33 @@ class Codebook:
         seed: int = 0,
         jobs: int | None = None,
     ) -> Self:
-        """Cluster descriptors (n, d) into at most ``size`` words.
+        """Cluster descriptors into words.
 
         Parameters
         ----------
-        method : "k-means", or "agglomerative", which keeps its ``size`` largest clusters
-        dimensions : match in this many principal components. Default: all.
-        similarity : agglomeration stops below this mean correlation between two clusters.
+        descriptors : array of shape (n, length)
+            Finite values.
+        size : int
+            The most words.
+        method : {"k-means", "agglomerative"}, default "k-means"
+            Agglomeration keeps its ``size`` largest clusters.
+        dimensions : int, optional
+            Match in this many principal components. Default: all.
+        similarity : float, default 0.7
+            Agglomeration stops below this mean correlation between two clusters.
+        seed : int, default 0
+            Fixes the start of k-means.
+        jobs : int, optional
+            Threads for agglomeration. Default: the cores available to the process.
+
+        Returns
+        -------
+        Codebook
+
+        Examples
+        --------
+        >>> len(pw.Codebook.learn(np.eye(4), 3))
+        3
         """
         require(
             method in ("k-means", "agglomerative"),
@@ -69,7 +118,8 @@ class Codebook:
             rows = (descriptors - mean) @ projection
         variance = float(rows.var(axis=0).sum())
         if method == "k-means":
-            words, reach = kmeans(rows, size, seed), 0.0
+            reach = 0.0
+            words = kmeans(rows, size, seed)
             if len(rows) < size:
                 warn(
                     f"There are only {len(rows)} descriptors, so there are {len(words)} words, not "
@@ -78,23 +128,32 @@ class Codebook:
         else:
             # For vectors of one length r, the squared distance is 2 r^2 (1 - correlation).
             reach = 2 * (1 - similarity) * variance
-            labels = agglomerate(rows, reach, jobs)
-            counts, sums = np.bincount(labels), np.zeros((labels.max() + 1, rows.shape[1]))
-            np.add.at(sums, labels, rows)
-            words = (sums / counts[:, None])[np.argsort(-counts, kind="stable")[:size]].astype(
-                np.float32
-            )
-        radius = float(Neighbours(words)(rows[:: len(rows) // 5000 + 1], 1)[1].mean())
-        return cls(
-            words,
-            projection,
-            -mean @ projection,
-            max(radius, 1e-3 * variance, 1e-12),
-            reach,
-        )
+            words = _means_by_size(rows, agglomerate(rows, reach, jobs))[:size]
+        _, distances = Neighbours(words)(rows[:: len(rows) // _RADIUS_SAMPLES + 1], 1)
+        radius = max(float(distances.mean()), _LEAST_RADIUS * variance, 1e-12)
+        return cls(words, projection, -mean @ projection, radius, reach)
 
     def nearest(self, descriptors: Floats, count: int = 1) -> tuple[Ints, Floats]:
-        """Each descriptor's nearest words and their squared distances, in shape (n, count)."""
+        """Find each descriptor's nearest words.
+
+        Parameters
+        ----------
+        descriptors : ndarray of shape (n, length)
+            Of the kind that the words were learned from.
+        count : int, default 1
+            Words for each descriptor.
+
+        Returns
+        -------
+        words, distances : ndarrays of shape (n, count)
+            The words' numbers and their squared distances, the nearest first.
+
+        Examples
+        --------
+        >>> words, distances = pw.Codebook.learn(np.eye(4), 4).nearest(np.eye(4))
+        >>> sorted(words[:, 0].tolist())
+        [0, 1, 2, 3]
+        """
         return self.neighbours(self.project(descriptors), count)
 
     def activate(self, descriptors: Floats) -> tuple[Ints, Floats]:
@@ -102,16 +161,31 @@ class Codebook:
 
         With a ``reach``, up to 6 words within it share equally. Otherwise the two nearest share
         in proportion to ``exp(-4 d^2 / radius)``, unless the second would get very little.
+
+        Parameters
+        ----------
+        descriptors : ndarray of shape (n, length)
+            Of the kind that the words were learned from.
+
+        Returns
+        -------
+        words, chances : ndarrays of shape (n, 6) with a ``reach``, and otherwise (n, 2)
+
+        Examples
+        --------
+        >>> pw.Codebook.learn(np.eye(4), 4).activate(np.eye(4))[1][0]
+        array([1., 0.], dtype=float32)
         """
-        words, distances = self.nearest(descriptors, 6 if self.reach else 2)
+        words, distances = self.nearest(descriptors, _WORDS_IN_REACH if self.reach else 2)
         if self.reach:
             weights = (distances <= self.reach).astype(np.float32)
         else:
-            weights = np.exp((distances[:, :1] - distances) * np.float32(4 / self.radius))
-            weights[weights < 0.3] = 0
+            weights = np.exp((distances[:, :1] - distances) * np.float32(_SHARPNESS / self.radius))
+            weights[weights < _LEAST_SHARE] = 0
         return words, weights / np.maximum(weights.sum(axis=1, keepdims=True), 1)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
+        """Give the arrays for a model file, by name."""
         parts = {
             "words": self.words,
             "projection": self.projection,
@@ -122,14 +196,28 @@ class Codebook:
 
     @classmethod
     def from_file(cls, file: ModelFile) -> Self:
+        """Read and check what `arrays` gave.
+
+        Parameters
+        ----------
+        file : ModelFile
+            The file, or the part of it, that holds the arrays.
+
+        Returns
+        -------
+        Codebook
+        """
         words = file.array("codebook.words", np.float32, None, None)
         projection = file.array("codebook.projection", np.float32, None, words.shape[1])
         radius, reach = file.array("codebook.radius", np.float64, 2).tolist()
         require(words.size and projection.size and radius > 0, "its codebook is empty")
-        return cls(
-            words,
-            projection,
-            file.array("codebook.shift", np.float32, words.shape[1]),
-            radius,
-            reach,
-        )
+        shift = file.array("codebook.shift", np.float32, words.shape[1])
+        return cls(words, projection, shift, radius, reach)
+
+
+def _means_by_size(rows: Floats, labels: Ints) -> Floats:
+    """The mean of each cluster, the largest cluster first."""
+    counts = np.bincount(labels)
+    sums = np.zeros((len(counts), rows.shape[1]))
+    np.add.at(sums, labels, rows)
+    return (sums / counts[:, None])[np.argsort(-counts, kind="stable")].astype(np.float32)

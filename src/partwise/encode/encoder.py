@@ -1,123 +1,210 @@
 """What all encoders share: reading pictures at one working size, a few at a time."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self, TypeVar
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import TransformerMixin
 
 from partwise.core.arrays import Bools, Floats
 from partwise.core.dataset import ImageLike
-from partwise.core.errors import PictureError, require, skip_picture
+from partwise.core.errors import PictureError, require, require_fitted
 from partwise.core.workers import cluster, on_cluster, parallel_map
 from partwise.features.gist import gist
-from partwise.features.local import Features
+from partwise.features.local import Features, LocalExtractor
 from partwise.imaging.decode import open_planes
 from partwise.imaging.filters import as_colour
 from partwise.imaging.octaves import Octaves
-from partwise.imaging.samples import pictures_in, reachable
-
-Result = TypeVar("Result")
+from partwise.imaging.samples import attempt_each, pictures_in, reachable
+from partwise.learn.estimator import Estimator
 
 _SIDES = 128, 300  # the least and the most root of a working picture's area
-_SAMPLED_PICTURES = 300
+_SAMPLED_PICTURES = 300  # from which words are learned
 
 
 def working_image(image: ImageLike, sides: tuple[int, int] = _SIDES) -> Floats:
     """A picture, resized if its area is out of range. A large JPEG is never decoded whole."""
-    picture = Octaves(open_planes(image, sides[1]))
+    least, most = sides
+    picture = Octaves(open_planes(image, most))
     side = math.sqrt(picture.width * picture.height)
-    zoom = min(max(side, sides[0]), sides[1]) / side
-    size = (max(round(own * zoom), 1) for own in (picture.height, picture.width))
-    planes = picture.resize(zoom, *size)
+    zoom = min(max(side, least), most) / side
+    shape = (max(round(length * zoom), 1) for length in (picture.height, picture.width))
+    planes = picture.resize(zoom, *shape)
     return as_colour(planes) if len(planes) > 3 else planes
 
 
-def as_pictures(X: Any) -> list[ImageLike]:
-    return list(pictures_in(X))
-
-
-class Encoder(TransformerMixin, BaseEstimator):
+class Encoder(TransformerMixin, Estimator):
     """Turns a list of pictures or paths into one row each. No descriptor outlives its picture."""
 
     jobs: int | None
+    _learned: str  # an attribute that only a fitted encoder has
 
-    def encode(self, image: Floats) -> Floats:
-        """The vector of planes from `working_image`."""
-        raise NotImplementedError
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the encoder's words, if it has any.
 
-    def _each(
-        self, work: Callable[[int, Floats], Result], pictures: Sequence[ImageLike], title: str
-    ) -> Iterator[Result | PictureError]:
-        def attempt(numbered: tuple[int, ImageLike]) -> Result | PictureError:
-            try:
-                image = working_image(numbered[1])
-            except PictureError as error:
-                return error
-            return work(numbered[0], image)
+        Parameters
+        ----------
+        X : list of pictures or paths, or a data set
+            Up to 300 of them are used.
+        y : None
+            Ignored.
 
-        numbered = [(number, reachable(own, cluster.get())) for number, own in enumerate(pictures)]
-        return parallel_map(attempt, numbered, self.jobs, title, cluster.get())
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> len(pw.WordHistogram(words=8).fit(["photo.png"]).codebook_)
+        8
+        """
+        self._check_settings()
+        self._learn(list(pictures_in(X)))
+        return self
 
     def transform(self, X: Any, *, client: Any = None) -> Floats:
-        """With a Dask ``client``, its workers read and encode the pictures."""
+        """Encode pictures. One that cannot be read is an error.
+
+        Parameters
+        ----------
+        X : list of pictures or paths, or a data set
+            The pictures.
+        client : dask.distributed.Client, optional
+            Its workers read and encode the pictures.
+
+        Returns
+        -------
+        ndarray of shape (n, length)
+
+        Examples
+        --------
+        >>> pw.WordHistogram(words=8).fit(["photo.png"]).transform(["photo.png"]).shape
+        (1, 8)
+        """
         with on_cluster(client):
             return self.transform_readable(X, strict=True)[0]
 
     def transform_readable(self, X: Any, strict: bool = False) -> tuple[Floats, Bools]:
-        """The rows of the pictures that can be read, and which those are. The others are named."""
-        check_is_fitted(self)
-        pictures, count = as_pictures(X), 0
-        length = len(self.encode(np.zeros((1, 32, 32), np.float32)))
-        rows = np.empty((len(pictures), length), np.float32)
+        """Encode the pictures that can be read, and name the others in warnings.
+
+        Parameters
+        ----------
+        X : list of pictures or paths, or a data set
+            The pictures.
+        strict : bool, default False
+            Raise an error for a picture that cannot be read.
+
+        Returns
+        -------
+        rows : ndarray of shape (readable pictures, length)
+        readable : boolean ndarray of shape (n,)
+
+        Examples
+        --------
+        >>> pw.GIST().fit([]).transform_readable(["photo.png"])[1]
+        array([ True])
+        """
+        require_fitted(self, self._learned)
+        self._check_settings()
+        pictures = list(pictures_in(X))
+        rows = np.empty((len(pictures), self._length()), np.float32)
         readable = np.zeros(len(pictures), bool)
-        for number, row in enumerate(
-            self._each(lambda _, image: self.encode(image), pictures, "Encoding")
-        ):
-            if not isinstance(row, PictureError):
-                rows[count], readable[number], count = row, True, count + 1
-            elif strict:
-                raise row
-            else:
-                skip_picture(row)
+        count = 0
+        for number, row in enumerate(self._encode_all(pictures, strict)):
+            if row is not None:
+                rows[count] = row
+                readable[number] = True
+                count += 1
         return rows[:count], readable
 
-    def _sample(
-        self, X: Any, extract: Callable[[Floats], Features], count: int, seed: int
-    ) -> Features:
-        """About ``count`` features of some pictures. Places are shares of a picture's size."""
-        pictures = as_pictures(X)
-        chosen = [
-            pictures[k]
-            for k in np.random.default_rng(seed).permutation(len(pictures))[:_SAMPLED_PICTURES]
-        ]
+    def _learn(self, pictures: Sequence[ImageLike]) -> None:
+        raise NotImplementedError
 
-        def draw(number: int, image: Floats) -> Features:
-            points, sizes, descriptors, _ = extract(image)
-            kept = np.random.default_rng([seed, number]).permutation(len(sizes))[
-                : -(-count // len(chosen))
-            ]
-            return Features(points[kept] / image.shape[:0:-1], sizes[kept], descriptors[kept])
+    def _encode(self, image: Floats) -> Floats:
+        """The vector of planes from `working_image`."""
+        raise NotImplementedError
 
-        drawn = [own for own in self._each(draw, chosen, "Sampling") if isinstance(own, Features)]
+    def _length(self) -> int:
+        return len(self._encode(np.zeros((1, 32, 32), np.float32)))
+
+    def _encode_all(self, pictures: Sequence[ImageLike], strict: bool) -> Iterator[Floats | None]:
+        def encode(image: ImageLike) -> Floats:
+            return self._encode(working_image(image))
+
+        client = cluster.get()
+        images = [reachable(image, client) for image in pictures]
+        if strict:
+            return parallel_map(encode, images, self.jobs, "Encoding", client)
+        return attempt_each(encode, images, self.jobs, "Encoding", client)
+
+
+class WordEncoder(Encoder):
+    """An encoder of local features, which it matches to words that it has learned."""
+
+    extractor: LocalExtractor | None
+    words: int
+    seed: int
+
+    @property
+    def _extractor(self) -> Any:
+        return self.extractor or type(self).extractor  # None stands for the default
+
+    def _sample(self, pictures: Sequence[ImageLike], count_a_word: int) -> Features:
+        """Random features of some of the pictures. Their points are shares of a picture's size."""
+        client = cluster.get()
+        order = np.random.default_rng(self.seed).permutation(len(pictures))
+        chosen = [reachable(pictures[row], client) for row in order[:_SAMPLED_PICTURES]]
+        count_a_picture = math.ceil(count_a_word * self.words / max(len(chosen), 1))
+
+        def draw(numbered: tuple[int, ImageLike]) -> tuple[Any, ...] | None:
+            number, picture = numbered
+            try:
+                image = working_image(picture)
+            except PictureError:  # encoding names it
+                return None
+            points, sizes, descriptors, _ = self._extractor(image)
+            rng = np.random.default_rng([self.seed, number])
+            kept = rng.permutation(len(sizes))[:count_a_picture]
+            return points[kept] / image.shape[:0:-1], sizes[kept], descriptors[kept]
+
+        draws = parallel_map(draw, list(enumerate(chosen)), self.jobs, "Sampling", client)
+        columns = [np.concatenate(column) for column in zip(*filter(None, draws), strict=True)]
         require(
-            any(len(own.sizes) for own in drawn),
+            columns and len(columns[0]),
             "No features were found. The pictures may be unreadable or flat.",
         )
-        return Features(*(np.concatenate([own[field] for own in drawn]) for field in range(3)))
+        return Features(*columns)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class GIST(Encoder):
-    """The roots of `partwise.features.gist.gist`: the baseline without local features."""
+    """The roots of the mean of ``|picture * gabor|`` in 4 x 4 cells, for 32 Gabor filters.
 
-    def __init__(self, *, jobs: int | None = None) -> None:
-        self.jobs = jobs
+    It is the baseline without local features.
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    Parameters
+    ----------
+    jobs : int, optional
+        Threads. Default: the cores available to the process.
+
+    References
+    ----------
+    Oliva and Torralba, "Modeling the Shape of the Scene", IJCV 42(3), 2001.
+
+    Examples
+    --------
+    >>> pw.GIST().fit_transform(["photo.png"]).shape
+    (1, 512)
+    """
+
+    jobs: int | None = None
+
+    _learned = "fitted_"
+
+    def _learn(self, pictures: Sequence[ImageLike]) -> None:
         self.fitted_ = np.ones(1, bool)
-        return self
 
-    def encode(self, image: Floats) -> Floats:
+    def _encode(self, image: Floats) -> Floats:
         return np.sqrt(gist(image))

@@ -1,18 +1,22 @@
 """Histograms of visual words, over the whole picture or a pyramid of its parts."""
 
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import numpy as np
+from msgspec import Meta
 
 from partwise.core.arrays import Doubles, Floats, Ints
-from partwise.core.errors import require
+from partwise.core.dataset import ImageLike
 from partwise.encode.codebook import Codebook
-from partwise.encode.encoder import Encoder
+from partwise.encode.encoder import WordEncoder
 from partwise.features.dense_sift import DenseSIFT
 from partwise.features.local import LocalExtractor
+from partwise.learn.estimator import Count, Seed
 
-DEFAULT_EXTRACTOR = DenseSIFT(step=6)
-_SAMPLES_A_WORD = 80
+_DEFAULT_EXTRACTOR = DenseSIFT(step=6)
+_SAMPLES_A_WORD = 80  # descriptors that are clustered
 
 
 def cells_of(shares: Doubles, rows: int, columns: int) -> Ints:
@@ -21,7 +25,8 @@ def cells_of(shares: Doubles, rows: int, columns: int) -> Ints:
     return row * columns + column
 
 
-class WordHistogram(Encoder):
+@dataclass(kw_only=True, eq=False, repr=False)
+class WordHistogram(WordEncoder):
     """Count each picture's nearest words, in 1, 4, ... ``4 ** levels`` cells.
 
     With "pyramid" weighting, counts become shares of all the picture's features, and level ``l``
@@ -30,72 +35,74 @@ class WordHistogram(Encoder):
 
     Parameters
     ----------
-    extractor : any `LocalExtractor`. Default: RootSIFT every 6 pixels.
-    dimensions : words are matched in this many principal components, or in all if None.
-    levels : 0 gives a plain bag of words.
-    weighting : "pyramid"; "roots", the same on the counts' roots, which tames repeated
-        textures; "counts"; or "presence" for ones and zeros
+    extractor : LocalExtractor, optional
+        Default: RootSIFT every 6 pixels.
+    words : int, default 400
+        The size of the codebook, unless the extractor has a fixed vocabulary.
+    dimensions : int or None, default 32
+        Words are matched in this many principal components, or in all if None.
+    levels : int, default 0
+        0 to 4. Level 0 alone is a plain bag of words.
+    weighting : {"pyramid", "roots", "counts", "presence"}, default "pyramid"
+        "roots" is "pyramid" on the counts' roots, which tames repeated textures. "presence"
+        gives ones and zeros.
+    seed : int, default 0
+        The same seed gives the same words, with any number of jobs.
+    jobs : int, optional
+        Threads. Default: the cores available to the process.
+
+    Attributes
+    ----------
+    codebook_ : Codebook
 
     References
     ----------
     Lazebnik, Schmid and Ponce, "Beyond Bags of Features", CVPR 2006.
+
+    Examples
+    --------
+    >>> pw.WordHistogram(words=10, levels=1).fit_transform(["photo.png"]).shape
+    (1, 50)
     """
 
-    def __init__(
-        self,
-        *,
-        extractor: LocalExtractor | None = None,
-        words: int = 400,
-        dimensions: int | None = 32,
-        levels: int = 0,
-        weighting: str = "pyramid",
-        seed: int = 0,
-        jobs: int | None = None,
-    ) -> None:
-        self.extractor = extractor
-        self.words = words
-        self.levels = levels
-        self.weighting = weighting
-        self.dimensions, self.seed, self.jobs = dimensions, seed, jobs
+    extractor: LocalExtractor | None = _DEFAULT_EXTRACTOR
+    words: Count = 400
+    dimensions: Count | None = 32
+    levels: Annotated[int, Meta(ge=0, le=4)] = 0
+    weighting: Literal["pyramid", "roots", "counts", "presence"] = "pyramid"
+    seed: Seed = 0
+    jobs: int | None = None
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    _learned = "codebook_"
+
+    def _learn(self, pictures: Sequence[ImageLike]) -> None:
         fixed = getattr(self.extractor, "vocabulary", None)
         if fixed is None:
-            sample = self._sample(
-                X, self.extractor or DEFAULT_EXTRACTOR, _SAMPLES_A_WORD * self.words, self.seed
-            )
+            descriptors = self._sample(pictures, _SAMPLES_A_WORD).descriptors
             self.codebook_ = Codebook.learn(
-                sample.descriptors, self.words, dimensions=self.dimensions, seed=self.seed
+                descriptors, self.words, dimensions=self.dimensions, seed=self.seed
             )
         else:
-            self.codebook_ = Codebook(
-                fixed, np.eye(fixed.shape[1], dtype=np.float32), 0 * fixed[0], 1.0, 0.0
-            )
-        return self
+            identity = np.eye(fixed.shape[1], dtype=np.float32)
+            self.codebook_ = Codebook(fixed, identity, 0 * fixed[0], radius=1.0, reach=0.0)
 
-    def encode(self, image: Floats) -> Floats:
-        require(self.levels in range(5), f"levels is {self.levels}, but it must be 0 to 4.")
-        require(
-            self.weighting in ("pyramid", "roots", "counts", "presence"),
-            f"weighting is {self.weighting!r}, not pyramid, roots, counts or presence.",
-        )
-        points, _, descriptors, _ = (self.extractor or DEFAULT_EXTRACTOR)(image)
+    def _encode(self, image: Floats) -> Floats:
+        points, _, descriptors, _ = self._extractor(image)
         words = self.codebook_.nearest(descriptors)[0][:, 0]
         size = len(self.codebook_)
         side = 2**self.levels
         cells = cells_of(points / image.shape[:0:-1], side, side)
-        counts = [
-            np.bincount(cells * size + words, minlength=side * side * size).astype(np.float32)
-        ]
+        finest = np.bincount(cells * size + words, minlength=side * side * size)
+        pyramid = [finest.astype(np.float32)]
         while side := side // 2:
-            counts.insert(0, counts[0].reshape(side, 2, side, 2, size).sum(axis=(1, 3)).ravel())
-        if self.weighting == "roots":
-            counts = [np.sqrt(own) for own in counts]
-        if self.weighting in ("pyramid", "roots"):
-            weights = [0.5 ** (self.levels - max(level - 1, 0)) for level in range(len(counts))]
-            counts = [
-                own * (weight / max(own.sum(), 1))
-                for own, weight in zip(counts, weights, strict=True)
-            ]
-        vector = np.concatenate(counts)
-        return np.minimum(vector, 1) if self.weighting == "presence" else vector
+            pyramid.insert(0, pyramid[0].reshape(side, 2, side, 2, size).sum(axis=(1, 3)).ravel())
+        return np.concatenate([self._weighted(*level) for level in enumerate(pyramid)])
+
+    def _weighted(self, level: int, counts: Floats) -> Floats:
+        if self.weighting == "counts":
+            return counts
+        if self.weighting == "presence":
+            return np.minimum(counts, 1)
+        values = np.sqrt(counts) if self.weighting == "roots" else counts
+        weight = 0.5 ** (self.levels - max(level - 1, 0))
+        return values * (weight / max(values.sum(), 1))

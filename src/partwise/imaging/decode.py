@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from partwise.core.arrays import Floats, aligned_empty
 from partwise.core.boxes import Size
 from partwise.core.dataset import ImageLike
 from partwise.core.limits import MAX_CHANNELS
+from partwise.core.signatures import COLOUR_NETPBM, DEEP_PNG, HEIF, first_bytes
 from partwise.imaging import tiff
 from partwise.imaging.headers import (
     ORIENTATION_TAG,
@@ -31,10 +31,6 @@ PICTURE_SUFFIXES = frozenset(
     | {".pgm", ".ppm", ".pbm", ".pnm", ".jp2", ".heic", ".heif", ".hif"}
 )
 
-_HEADER_BYTES = 4096
-_DEEP_PNG = re.compile(rb"\x89PNG.{20}\x10", re.DOTALL)  # 16 bits a sample
-_COLOUR_NETPBM = re.compile(rb"P6(?:(?:\s|#[^\n]*\n)+(\d+)){3}\s")  # ends with the white level
-_HEIF = re.compile(rb".{4}ftyp(hei[cxms]|hev[cx]|m[is]f1)", re.DOTALL)
 _EIGHT_BITS = Scale(0, 255)
 
 
@@ -53,6 +49,15 @@ def as_image(image: ImageLike, *, least_side: int | None = None) -> Floats:
     least_side : int, optional
         Lets a JPEG file be decoded at a half, a quarter or an eighth of its size, as long as
         both sides keep this many pixels.
+
+    Returns
+    -------
+    float32 ndarray of shape (channels, height, width)
+
+    Examples
+    --------
+    >>> pw.as_image("photo.png").shape
+    (3, 160, 200)
     """
     return open_planes(image, least_side).whole()
 
@@ -94,7 +99,8 @@ def open_planes(image: ImageLike, least_side: int | None = None) -> Planes:
             if len(values) == 2:
                 values = np.vstack([values, np.full_like(values[:1], scale.black)])
             return Planes(values, scale)
-        colours, opacity = Planes(values[:-1], choose_scale(values[:-1])), values[-1:]
+        colours = Planes(values[:-1], choose_scale(values[:-1]))
+        opacity = values[-1:]
         # An alpha channel of zeros alone is padding, not an invisible picture.
         if not 0 < opacity.max() != opacity.min():
             return colours
@@ -114,7 +120,7 @@ def as_pixels(planes: Floats) -> NDArray[np.uint8]:
 
 def is_tiff(path: str | os.PathLike[str]) -> bool:
     with naming(os.fspath(path)):
-        return _first_bytes(path).startswith(tiff.MAGIC)
+        return first_bytes(path).startswith(tiff.MAGIC)
 
 
 def read_opacity(path: str | os.PathLike[str]) -> Floats | None:
@@ -133,7 +139,7 @@ def read_header(image: ImageLike) -> Header:
         with naming("picture"):
             return Header(_shape_of(np.asarray(image)))
     with naming(os.fspath(image)):
-        if _first_bytes(image).startswith(tiff.MAGIC):
+        if first_bytes(image).startswith(tiff.MAGIC):
             with tiff.open_pictures(image) as pictures:
                 return pictures[0].header
         with _open_with_pillow(image) as opened:
@@ -155,16 +161,11 @@ def _shape_of(pixels: NDArray[Any]) -> Size:
     return within_limit((pixels.shape[1], pixels.shape[0]))
 
 
-def _first_bytes(path: str | os.PathLike[str]) -> bytes:
-    with Path(path).open("rb") as file:
-        return file.read(_HEADER_BYTES)
-
-
 def _open_with_pillow(path: str | os.PathLike[str]) -> Image.Image:
     try:
         return Image.open(path)
     except UnidentifiedImageError:
-        if not _HEIF.match(_first_bytes(path)):
+        if not HEIF.match(first_bytes(path)):
             raise
     try:
         import pi_heif
@@ -186,7 +187,7 @@ def _decode(image: ImageLike, least_side: int | None = None) -> NDArray[Any]:
         return _header_of(image).upright(from_pillow(image))
     if not isinstance(image, str | os.PathLike):
         return image if isinstance(image, Channels) else np.asarray(image)
-    start = _first_bytes(image)
+    start = first_bytes(image)
     if start.startswith(tiff.MAGIC):
         with tiff.open_pictures(image) as pictures:
             return pictures[0].read()
@@ -195,11 +196,11 @@ def _decode(image: ImageLike, least_side: int | None = None) -> NDArray[Any]:
         if least_side:
             opened.draft(None, (least_side, least_side))
         # Of 16-bit colour, Pillow keeps the top 8 bits alone.
-        if _DEEP_PNG.match(start):
+        if DEEP_PNG.match(start):
             from imagecodecs import png_decode
 
             return header.upright(png_decode(Path(image).read_bytes()))
-        if (netpbm := _COLOUR_NETPBM.match(start)) and int(netpbm[1]) > 255:
+        if (netpbm := COLOUR_NETPBM.match(start)) and int(netpbm[1]) > 255:
             shape = opened.height, opened.width, 3
             return np.fromfile(image, ">u2", math.prod(shape), offset=netpbm.end()).reshape(shape)
         return header.upright(from_pillow(opened))

@@ -1,191 +1,192 @@
-"""Classifiers of vectors, as scikit-learn estimators whose learned state is plain arrays."""
+"""Naive Bayes and the SVM, for vectors of several classes."""
 
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from scipy.special import log_softmax, softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
+from msgspec import Meta
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
 
-from partwise.core.arrays import Bools, Doubles, Floats, Ints
-from partwise.core.errors import require
-from partwise.core.lanes import LANES
+from partwise.core.arrays import Floats
+from partwise.core.errors import PartwiseError, require
 from partwise.core.workers import parallel_map, single_threaded_algebra
+from partwise.learn.learner import Learner
+from partwise.learn.one_against_rest import USUAL_SHARPNESS, OneAgainstRest
 from partwise.learn.similarity import explicit_map, histogram_kernel
-from partwise.learn.svm import fit_svm
 
 KERNEL_LIMIT = 4000  # rows, past which no matrix of all pairs is made
-_COSTS = (3.0, 16.0, 80.0)
-_FOLDS = 3
+_HISTOGRAM_KERNELS = ("intersection", "chi2")
+_GRAM_PARTS = 8  # sets of columns that threads multiply; fixed, so that jobs changes no sum
+_JITTER = 1e-4  # of the mean of a Gram matrix's diagonal, added to make it positive definite
 
 
-class Learner(ClassifierMixin, BaseEstimator):
-    """``P(class | x) = softmax(mapped(x) @ weights_ + biases_)``"""
-
-    classes_: NDArray[Any]
-    weights_: Floats
-    biases_: Floats
-
-    def _mapped(self, rows: Floats) -> Floats:
-        return rows
-
-    def _numbered(self, X: ArrayLike, y: ArrayLike) -> tuple[Floats, Ints]:
-        rows = np.asarray(X, np.float32)
-        (self.classes_, numbers) = np.unique(y, return_inverse=True)
-        require(
-            len(rows) == len(numbers), f"There are {len(rows)} pictures but {len(numbers)} labels."
-        )
-        require(
-            len(self.classes_) > 1,
-            "Classifying needs pictures of at least two classes, a folder for each.",
-        )
-        return rows, numbers
-
-    def decision_function(self, X: ArrayLike) -> Floats:
-        return self._mapped(np.asarray(X, np.float32)) @ self.weights_ + self.biases_
-
-    def predict_proba(self, X: ArrayLike) -> Doubles:
-        return softmax(self.decision_function(X).astype(np.float64), axis=1)
-
-    def predict(self, X: ArrayLike) -> NDArray[Any]:
-        return self.classes_[self.decision_function(X).argmax(axis=1)]
-
-
+@dataclass(kw_only=True, eq=False, repr=False)
 class NaiveBayes(Learner):
-    """``P(c | x) ~ prod_w P(w | c) ** x_w``, for word counts or ("bernoulli") their presence.
+    """``P(c | x) ~ prod_w P(w | c) ** x_w``, with all classes taken to be equally likely.
 
-    All classes are taken to be equally likely.
+    Parameters
+    ----------
+    kind : {"multinomial", "bernoulli"}, default "multinomial"
+        Model the counts of words, which cannot be negative, or only their presence.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (classes,)
+    weights_, biases_ : ndarrays of shape (words, classes) and (classes,)
+        The log likelihood is linear in the counts, or in the presences.
 
     References
     ----------
     Csurka, Dance, Fan, Willamowski and Bray, "Visual Categorization with Bags of Keypoints", 2004.
+
+    Examples
+    --------
+    >>> pw.NaiveBayes().fit([[5, 1], [0, 4]], ["grass", "sky"]).predict([[1, 6]]).tolist()
+    ['sky']
     """
 
-    def __init__(self, *, kind: str = "multinomial") -> None:
-        self.kind = kind
-
-    def _mapped(self, rows: Floats) -> Floats:
-        return (rows > 0).astype(np.float32) if self.kind == "bernoulli" else rows
+    kind: Literal["multinomial", "bernoulli"] = "multinomial"
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Count the words of each class.
+
+        Parameters
+        ----------
+        X : array of shape (n, words)
+            Counts of words.
+        y : array of shape (n,)
+            Labels.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> pw.NaiveBayes().fit([[5, 1], [0, 4]], ["grass", "sky"]).classes_.tolist()
+        ['grass', 'sky']
+        """
         from sklearn.naive_bayes import BernoulliNB, MultinomialNB
 
-        require(
-            self.kind in ("multinomial", "bernoulli"),
-            f"kind is {self.kind!r}, not multinomial or bernoulli.",
-        )
         model = BernoulliNB() if self.kind == "bernoulli" else MultinomialNB()
-        present = model.fit(*self._numbered(X, y)).feature_log_prob_.T
+        present = model.fit(*self._training_set(X, y)).feature_log_prob_.T
         absent = np.log1p(-np.exp(present)) if self.kind == "bernoulli" else 0 * present
         self.weights_ = (present - absent).astype(np.float32)
         self.biases_ = absent.sum(axis=0).astype(np.float32)
         return self
 
+    def _mapped(self, rows: Floats) -> Floats:
+        return (rows > 0).astype(np.float32) if self.kind == "bernoulli" else rows
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = self.kind == "multinomial"
+        tags.classifier_tags.poor_score = True  # on measurements, since it is made for counts
+        return tags
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class SVM(Learner):
     """One SVM for each class against the rest, with every class weighing the same.
 
-    ``kernel`` is "linear", "intersection", "chi2" or "precomputed". Past 4,000 rows, the histogram
-    kernels give way to explicit maps. ``C`` is for kernels scaled to a mean of 1 on the diagonal;
-    by default it is chosen by cross-validation, which also sets the softmax's temperature.
+    ``f_c(x) = sum_i a_ic k(x_i, x) + b_c``, and a softmax of these gives the probabilities.
+
+    Parameters
+    ----------
+    kernel : {"linear", "intersection", "chi2", "precomputed"}, default "linear"
+        The two histogram kernels need values of 0 or more. Past 4,000 rows they give way to
+        explicit maps. With "precomputed", a row holds the kernel with each training row.
+    C : float, optional
+        The cost of errors, for a kernel scaled to a mean of 1 on its diagonal. By default
+        cross-validation chooses it, and the temperature of the softmax too.
+    jobs : int, optional
+        Threads. Default: the cores available to the process.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (classes,)
+    C_ : float
+        The cost that `fit` used.
+    support_ : ndarray of shape (n, features)
+        The training rows that a histogram kernel compares with. Otherwise there are none.
+    weights_, biases_ : ndarrays with a column, and a value, for each class
+
+    References
+    ----------
+    Cortes and Vapnik, "Support-Vector Networks", Machine Learning 20(3), 1995.
+
+    Examples
+    --------
+    >>> model = pw.SVM(kernel="chi2").fit([[5, 1], [4, 0], [0, 4], [1, 5]], [0, 0, 1, 1])
+    >>> model.predict([[6, 1], [0, 3]])
+    array([0, 1])
     """
 
-    def __init__(
-        self, *, kernel: str = "linear", C: float | None = None, jobs: int | None = None
-    ) -> None:
-        self.kernel, self.C, self.jobs = kernel, C, jobs
+    kernel: Literal["linear", "intersection", "chi2", "precomputed"] = "linear"
+    C: Annotated[float, Meta(gt=0)] | None = None
+    jobs: int | None = None
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Train the SVMs.
+
+        Parameters
+        ----------
+        X : array of shape (n, features), or (n, n) for a precomputed kernel
+            The vectors.
+        y : array of shape (n,)
+            Labels.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> pw.SVM(C=2.0).fit([[1, 0], [0, 1]], ["a", "b"]).C_
+        2.0
+        """
+        rows, numbers = self._training_set(X, y)
+        by_pairs = len(rows) <= KERNEL_LIMIT or self.kernel == "precomputed"
+        needs_rows = by_pairs and self.kernel in _HISTOGRAM_KERNELS
+        self.support_ = rows.copy() if needs_rows else rows[:0].copy()
+        with single_threaded_algebra():
+            points = self._gram_factor(rows) if by_pairs else self._mapped(rows)
+            problem = OneAgainstRest(points, numbers, self.jobs)
+            self.C_, sharpness = (self.C, USUAL_SHARPNESS) if self.C else problem.cross_validate()
+            weights, biases = problem.solve(self.C_, np.ones(len(rows), bool))
+            # Where the mapped rows are no kernel values, the duals become primal weights.
+            if not by_pairs:
+                weights = points.T @ weights
+            elif self.kernel == "linear":
+                weights = rows.T @ weights
+        self.weights_ = np.float32(sharpness) * weights
+        self.biases_ = (sharpness * biases).astype(np.float32)
+        return self
 
     def _mapped(self, rows: Floats) -> Floats:
-        if self.kernel in ("linear", "precomputed"):
+        if self.kernel not in _HISTOGRAM_KERNELS:
             return rows
         if len(self.support_):
             return histogram_kernel(rows, self.support_, self.kernel, self.jobs)
         return explicit_map(rows, self.kernel)
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        rows, numbers = self._numbered(X, y)
-        require(self.C is None or self.C > 0, f"C is {self.C}, but it must be positive.")
-        by_pairs = len(rows) <= KERNEL_LIMIT or self.kernel == "precomputed"
-        self.support_ = (
-            rows if by_pairs and self.kernel not in ("linear", "precomputed") else rows[:0].copy()
-        )
-        with single_threaded_algebra():
-            if by_pairs:
-                gram = self._linear_gram(rows) if self.kernel == "linear" else self._mapped(rows)
-                # The rows of its Cholesky factor have the kernel as their dot products.
-                ridge = (1e-4 * np.trace(gram) / len(gram) + 1e-12) * np.eye(len(gram))
-                points = np.linalg.cholesky(gram + ridge).astype(np.float32)
-            else:
-                points = self._mapped(rows)
-            problem = _OneAgainstRest(points, numbers, self.jobs)
-            self.C_, sharpness = (self.C, 4.0) if self.C else problem.cross_validate()
-            duals, biases = problem.solve(self.C_, np.ones(len(rows), bool))
-            weights = (
-                duals
-                if by_pairs and self.kernel != "linear"
-                else (rows if by_pairs else points).T @ duals
-            )
-        self.weights_ = np.float32(sharpness) * weights
-        self.biases_ = (sharpness * biases).astype(np.float32)
-        return self
+    def _gram_factor(self, rows: Floats) -> Floats:
+        """The Gram matrix's Cholesky factor, whose rows have the kernel as their dot products."""
+        if self.kernel == "linear":
+            parts = np.array_split(rows, _GRAM_PARTS, axis=1)
+            gram = np.asarray(sum(parallel_map(lambda part: part @ part.T, parts, self.jobs)))
+        else:
+            gram = self._mapped(rows)
+        require(gram.shape == gram.T.shape, f"A kernel must be square, not {gram.shape}.")
+        jitter = _JITTER * np.trace(gram) / len(gram) + 1e-12
+        try:
+            return np.linalg.cholesky(gram + jitter * np.eye(len(gram))).astype(np.float32)
+        except np.linalg.LinAlgError as error:
+            raise PartwiseError("A kernel must be positive semi-definite.") from error
 
-    def _linear_gram(self, rows: Floats) -> Floats:
-        parts = np.array_split(rows, 8, axis=1)
-        return sum(
-            parallel_map(lambda part: part @ part.T, parts, self.jobs),
-            start=np.zeros((len(rows),) * 2, np.float32),
-        )
-
-
-class _OneAgainstRest:
-    def __init__(self, points: Floats, numbers: Ints, jobs: int | None) -> None:
-        spare = -points.shape[1] % LANES
-        self.points = (
-            np.pad(points, ((0, 0), (0, spare))) if spare else np.ascontiguousarray(points)
-        )
-        self.numbers, self.jobs, self.counts = numbers, jobs, np.bincount(numbers)
-        self.centre = self.points.mean(axis=0)
-        self.scale = float(np.einsum("ij,ij->", points, points)) / len(points) + 1e-12
-        self.alphas = np.zeros((len(self.counts), len(points)))  # each solve starts from the last
-
-    def solve(self, cost: float, chosen: Bools) -> tuple[Floats, Doubles]:
-        """``f(x) = sum_i duals[i] k(x_i, x) + bias``, with a column of duals for each class."""
-        costs = chosen * cost / self.scale * self.counts.mean() / self.counts[self.numbers]
-
-        def solve_one(number: int) -> tuple[Doubles, float]:
-            signs, alphas = np.where(self.numbers == number, 1.0, -1.0), self.alphas[number]
-            _, bias = fit_svm(
-                self.points, signs, costs, alphas, self.centre, bias_scale=0.1 * self.scale
-            )
-            return alphas * signs - np.mean(alphas * signs), bias
-
-        duals, biases = zip(
-            *parallel_map(solve_one, range(len(self.counts)), self.jobs, "Training"), strict=True
-        )
-        return np.array(duals, np.float32).T, np.array(biases)
-
-    def cross_validate(self) -> tuple[float, float]:
-        """The cost with the best mean accuracy of the classes, and the factor for its softmax."""
-        ranks = np.empty(len(self.numbers), np.int64)
-        ranks[np.argsort(self.numbers, kind="stable")] = np.arange(len(ranks))
-        # A class's only picture is never held out.
-        folds = np.where(self.counts[self.numbers] > 1, ranks % _FOLDS, -1)
-        scores, held = np.zeros((len(_COSTS), len(folds), len(self.counts))), folds >= 0
-        for fold in range(_FOLDS):
-            for own, cost in zip(scores, _COSTS, strict=True):
-                duals, biases = self.solve(cost, folds != fold)
-                own[folds == fold] = self.points[folds == fold] @ (self.points.T @ duals) + biases
-        truth, scores = self.numbers[held], scores[:, held]
-        best = int(
-            np.argmax(
-                (scores.argmax(axis=2) == truth) @ (1 / self.counts[truth])
-                + 1e-9 * np.arange(len(_COSTS))
-            )
-        )
-        factors = np.geomspace(1, 16, 25)
-        fits = [
-            log_softmax(own * scores[best], axis=1)[np.arange(len(truth)), truth].sum()
-            - np.log(own / 4) ** 2
-            for own in factors
-        ]
-        return _COSTS[best], float(factors[np.argmax(fits)])
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = self.kernel in _HISTOGRAM_KERNELS
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        return tags

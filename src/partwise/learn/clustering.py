@@ -1,6 +1,8 @@
 """k-means, and average-link agglomerative clustering in linear memory."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -9,25 +11,28 @@ from partwise.core.arrays import Floats, Ints
 from partwise.core.workers import parallel_map
 from partwise.learn.nearest import Neighbours
 
-_BATCH = 1200
+_BATCH = 1200  # clusters whose neighbours one thread seeks at a time
+
+
+@contextmanager
+def few_iterations() -> Iterator[None]:
+    """For scikit-learn's solvers, which we stop early on purpose, and whose result must repeat."""
+    from sklearn.exceptions import ConvergenceWarning
+    from threadpoolctl import threadpool_limits
+
+    # Their threads would add their sums in a varying order.
+    with threadpool_limits(1), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        yield
 
 
 def kmeans(rows: Floats, count: int, seed: int, iterations: int = 12) -> Floats:
     """The distinct centres after a few of Lloyd's iterations. More hardly improve a vocabulary."""
     from sklearn.cluster import KMeans
-    from sklearn.exceptions import ConvergenceWarning
-    from threadpoolctl import threadpool_limits
 
-    model = KMeans(
-        min(count, len(rows)),
-        init="random",
-        n_init=1,
-        max_iter=iterations,
-        random_state=seed % 2**32,
-    )
-    # Its threads would add their sums in a varying order.
-    with threadpool_limits(1), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    count = min(count, len(rows))
+    model = KMeans(count, init="random", n_init=1, max_iter=iterations, random_state=seed % 2**32)
+    with few_iterations():
         model.fit(rows)
     return model.cluster_centers_[np.unique(model.labels_)].astype(np.float32)
 
@@ -47,43 +52,51 @@ def agglomerate(rows: Floats, limit: float, jobs: int | None = None) -> Ints:
     """
     means, labels, counts = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
     means = (means - means.mean(axis=0)).astype(np.float32)
-    variances, distances = np.zeros(len(means), np.float32), np.zeros(len(means), np.float32)
-    parents, partners = np.arange(len(means)), np.arange(len(means))
+    variances = np.zeros(len(means), np.float32)
+    parents = np.arange(len(means))
+    partners = np.arange(len(means))  # each cluster's nearest other
+    distances = np.zeros(len(means), np.float32)  # to its partner
     active = stale = np.arange(len(means))
     while len(active) > 1:
-        search = partial(
-            _nearest_others, Neighbours(means[active], variances[active]), means, active
-        )
+        neighbours = Neighbours(means[active], variances[active])
+        search = partial(_nearest_others, neighbours, means, active)
         batches = np.array_split(stale, len(stale) // _BATCH + 1)
         for batch, (found, apart) in zip(batches, parallel_map(search, batches, jobs), strict=True):
-            partners[batch], distances[batch] = found, apart + variances[batch]
-        open_ = active[distances[active] <= limit]
-        if not len(open_):
+            partners[batch] = found
+            distances[batch] = apart + variances[batch]
+        close = active[distances[active] <= limit]
+        if not len(close):
             break
-        left = open_[(partners[partners[open_]] == open_) & (open_ < partners[open_])]
+        reciprocal = partners[partners[close]] == close
+        left = close[reciprocal & (close < partners[close])]
         if not len(left):  # rounding broke a tie both ways
-            left = open_[[distances[open_].argmin()]]
+            left = close[[distances[close].argmin()]]
         right = partners[left]
-        share = (counts[right] / (counts[left] + counts[right])).astype(np.float32)
-        gap = means[right] - means[left]
-        variances[left] += share * (
-            variances[right] - variances[left] + (1 - share) * (gap**2).sum(axis=1)
-        )
-        means[left] += share[:, None] * gap
-        counts[left] += counts[right]
+        _merge(left, right, means, variances, counts)
         parents[right] = left
-        active = np.union1d(np.setdiff1d(open_, right), left)
+        active = np.union1d(np.setdiff1d(close, right), left)
         unchanged = np.zeros(len(means), bool)
-        unchanged[active], unchanged[left] = True, False
+        unchanged[np.setdiff1d(active, left)] = True
         stale = active[~(unchanged[active] & unchanged[partners[active]])]
     while (parents != parents[parents]).any():
         parents = parents[parents]
     return np.unique(parents, return_inverse=True)[1][labels.ravel()]
 
 
+def _merge(left: Ints, right: Ints, means: Floats, variances: Floats, counts: Ints) -> None:
+    """Add each right cluster to its left one, in place."""
+    share = (counts[right] / (counts[left] + counts[right])).astype(np.float32)
+    gap = means[right] - means[left]
+    between = (1 - share) * (gap**2).sum(axis=1)
+    variances[left] += share * (variances[right] - variances[left] + between)
+    means[left] += share[:, None] * gap
+    counts[left] += counts[right]
+
+
 def _nearest_others(
     search: Neighbours, means: Floats, active: Ints, batch: Ints
 ) -> tuple[Ints, Floats]:
     indices, distances = search(means[batch], 2)
-    rows, other = np.arange(len(batch)), (active[indices[:, 0]] == batch).astype(int)
-    return active[indices[rows, other]], distances[rows, other]
+    rows = np.arange(len(batch))
+    rank = (active[indices[:, 0]] == batch).astype(int)  # the second, if the first is itself
+    return active[indices[rows, rank]], distances[rows, rank]

@@ -28,6 +28,5 @@ def fit_non_negative_svm(rows: Floats, positive: Bools, cost: float) -> Doubles:
 
     start = np.append(np.ones(rows.shape[1]), -rows.sum(axis=1).mean())
     limits = [(0, None)] * rows.shape[1] + [(None, None)]
-    return minimize(
-        loss, start, jac=True, method="L-BFGS-B", bounds=limits, options={"maxiter": 80}
-    ).x[:-1]
+    fit = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=limits, options={"maxiter": 80})
+    return fit.x[:-1]

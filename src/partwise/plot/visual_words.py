@@ -1,25 +1,28 @@
 """A classifier's words: the edges that each holds, its patches in a picture, and its topics."""
 
-import sys
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from partwise.core.arrays import Floats
+from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.boxes import around
 from partwise.core.dataset import ImageLike
 from partwise.core.errors import require
 from partwise.features.dense_sift import DenseSIFT
 from partwise.imaging.filters import as_colour
 from partwise.imaging.octaves import Octaves
+from partwise.learn.nearest import Neighbours
 from partwise.plot.glyphs import draw_strokes
 from partwise.plot.panels import Sheet, panels
 
-_SHOWN = 24
-_PATCHES, _PATCH_SIDE, _PATCH_WORDS = 4, 24, 10
-_TOPICS, _WORDS_A_TOPIC = 8, 6
+_SHOWN = 24  # words of a vocabulary
+_PATCHES = 4  # along each side of one word's sheet
+_PATCH_SIDE = 24  # pixels
+_PATCH_WORDS = 10  # whose patches are shown
+_TOPICS = 8  # that are shown
+_WORDS_A_TOPIC = 6
 
 
 def _space(encoder: Any) -> tuple[Floats, Floats, Floats]:
@@ -34,7 +37,7 @@ def _draw_words(grid: list[Axes], encoder: Any, numbers: Any) -> None:
     """Mapped back from their principal components to descriptors."""
     words, projection, shift = _space(encoder)
     require(
-        encoder.extractor is None or isinstance(encoder.extractor, DenseSIFT),
+        isinstance(encoder._extractor, DenseSIFT),
         "Only words of dense SIFT can be drawn. Give a picture, to see their patches.",
     )
     descriptors = ((words[numbers] - shift) @ np.linalg.pinv(projection))[:, :128]
@@ -50,7 +53,7 @@ def draw_vocabulary(encoder: Any) -> Figure:
 
 
 def draw_topics(model: Any) -> Figure:
-    """A row for each of the first topics, with the words that are most its own."""
+    """A row for each of the first topics, with the words that set it apart."""
     chances = model.learner_.components_
     lifts = chances * np.log((chances + 1e-9) / (chances.mean(axis=0) + 1e-9))
     shown = np.argsort(-lifts[:_TOPICS], axis=1)[:, :_WORDS_A_TOPIC]
@@ -67,31 +70,41 @@ def draw_word_patches(model: Any, image: ImageLike) -> Figure:
     """Where a picture's commonest words lie, and the patches that are nearest to each."""
     from partwise.encode.encoder import working_image
 
-    encoder, planes = model.encoder_, working_image(image)
-    words, projection, shift = _space(encoder)
-    extractor = encoder.extractor or sys.modules[type(encoder).__module__].DEFAULT_EXTRACTOR
-    points, sizes, descriptors, _ = extractor(planes)
+    space = _space(model.encoder_)
+    planes = working_image(image)
+    points, sizes, descriptors, _ = model.encoder_._extractor(planes)
     require(len(sizes), "The picture holds no features.")
-    rows, used = descriptors @ projection + shift, projection.any(axis=0)
-    gaps = np.sum(words[:, used] ** 2, axis=1) - 2 * rows[:, used] @ words[:, used].T
-    nearest, distances = gaps.argmin(axis=1), gaps.min(axis=1) + np.sum(rows**2, axis=1)
+    nearest, distances = _nearest_words(descriptors, *space)
     counts = np.bincount(nearest)
     common = np.argsort(-counts, kind="stable")[: min(_PATCH_WORDS, np.count_nonzero(counts))]
-    chances, picture = model.predict_proba([image])[0], Octaves(as_colour(planes))
+    chances = model.predict_proba([image])[0]
+    picture = Octaves(as_colour(planes))
     figure = Sheet(12, 4.6)
     left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(1, 1.5))[0]
     whole = left.add_subplot(xticks=[], yticks=[])
     whole.imshow(picture.planes.transpose(1, 2, 0).clip(0, 255) / 255)
     whole.set_title(f"{model.classes_[chances.argmax()]}: {chances.max():.2f}", parse_math=False)
     for place, word in enumerate(common.tolist()):
-        own = np.flatnonzero(nearest == word)
-        whole.scatter(*points[own].T, 7, f"C{place}", linewidths=0)
-        own = own[np.argsort(distances[own])[: _PATCHES**2]]
-        sheet = np.ones((_PATCHES, _PATCH_SIDE + 2, _PATCHES, _PATCH_SIDE + 2, 3))
-        for number, box in enumerate(around(points[own], sizes[own, None]).tolist()):
-            patch = picture.crop(box, _PATCH_SIDE, _PATCH_SIDE).transpose(1, 2, 0)
-            sheet[number // _PATCHES, 1:-1, number % _PATCHES, 1:-1] = patch.clip(0, 255) / 255
+        members = np.flatnonzero(nearest == word)
+        whole.scatter(*points[members].T, 7, f"C{place}", linewidths=0)
+        closest = members[np.argsort(distances[members])[: _PATCHES**2]]
         axes = right.add_subplot(2, _PATCH_WORDS // 2, place + 1, xticks=[], yticks=[])
-        axes.imshow(sheet.reshape(_PATCHES * (_PATCH_SIDE + 2), -1, 3))
+        axes.imshow(_patch_sheet(picture, around(points[closest], sizes[closest, None])))
         axes.set_title(f"word {word}: {counts[word]}", color=f"C{place}", fontsize=10)
     return figure
+
+
+def _nearest_words(
+    descriptors: Floats, words: Floats, projection: Floats, shift: Floats
+) -> tuple[Ints, Floats]:
+    used = projection.any(axis=0)  # a Fisher vector's words also have a place
+    nearest, distances = Neighbours(words[:, used])((descriptors @ projection + shift)[:, used], 1)
+    return nearest[:, 0], distances[:, 0]
+
+
+def _patch_sheet(picture: Octaves, boxes: Doubles) -> Doubles:
+    sheet = np.ones((_PATCHES, _PATCH_SIDE + 2, _PATCHES, _PATCH_SIDE + 2, 3))
+    for number, box in enumerate(boxes.tolist()):
+        patch = picture.crop(box, _PATCH_SIDE, _PATCH_SIDE).transpose(1, 2, 0)
+        sheet[number // _PATCHES, 1:-1, number % _PATCHES, 1:-1] = patch.clip(0, 255) / 255
+    return sheet.reshape(_PATCHES * (_PATCH_SIDE + 2), -1, 3)
