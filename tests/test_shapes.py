@@ -66,6 +66,32 @@ def test_the_score_is_the_share_of_the_outline_found():
     assert found.scores[0] == pytest.approx(1 - 90 / 324, abs=0.07)
 
 
+@pytest.mark.parametrize("zoom", [1, 4])
+def test_the_gaps_between_packed_parts_are_no_matches(zoom):
+    pin = np.array([(0, 0), (60, 3), (60, 6), (0, 9)])
+    columns, rows = (6, 30) if zoom == 1 else (2, 12)
+    corners = 6 + np.indices((columns, rows)).reshape(2, -1).T * (64, 13)
+
+    def tray(corners):
+        picture = Image.new("L", tuple(zoom * (corners.max(axis=0) + np.array([66, 15]))), 255)
+        for corner in corners:
+            ImageDraw.Draw(picture).polygon((zoom * (pin + corner)).ravel().tolist(), 0)
+        return picture
+
+    found = pw.match_shape(tray(corners[:1]), tray(corners))
+    assert len(found) == len(corners)
+    gaps = np.linalg.norm((corners + np.array([30, 4.5]))[:, None] - found.points / zoom, axis=2)
+    assert gaps.min(axis=1).max() < 3
+
+
+def test_tiles_share_their_borders():
+    board = np.kron(np.indices((6, 6)).sum(axis=0) % 2, np.ones((40, 40)))
+    tile = np.pad(np.ones((40, 40)), 8)
+    found = pw.match_shape(tile, np.pad(board, 20, constant_values=0.5), scales=(0.9, 1.1))
+    middles = 40 + 40 * np.indices((6, 6)).reshape(2, -1).T
+    assert np.linalg.norm(middles[:, None] - found.points, axis=2).min(axis=1).max() < 2
+
+
 def test_circles():
     picture, circles = cluttered([]), [(70.5, 80, 14), (200, 150.5, 70), (330, 60, 30)]
     turn = np.linspace(0, 2 * np.pi, 90)

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from partwise.core.arrays import Doubles
-from partwise.core.boxes import around, bounds, clip, rotation, turned_corners
+from partwise.core.arrays import Doubles, Ints
+from partwise.core.boxes import around, bounds, centres, clip, rotation, sizes, turned_corners
 from partwise.core.detections import Detections
 from partwise.core.errors import require
 from partwise.search.suppression import suppress
@@ -16,7 +16,14 @@ from partwise.search.suppression import suppress
 class Matches:
     """Parallel arrays, best first: where the template's centre lands, its angle and its scale.
 
-    Angles are in degrees, counter-clockwise as seen. ``size`` is the template's width and height.
+    Attributes
+    ----------
+    points : (n, 2) floats
+    angles : (n,) floats
+        In degrees, counter-clockwise as seen.
+    scales, scores : (n,) floats
+    size : (int, int)
+        The template's width and height.
     """
 
     points: Doubles
@@ -34,15 +41,15 @@ class Matches:
             self.points[rows], self.angles[rows], self.scales[rows], self.scores[rows], self.size
         )
 
-    def distinct(self, box: Doubles, max_iou: float) -> Self:
+    def _distinct_rows(self, box: Doubles, max_iou: float) -> Ints:
         """Suppress overlapping matches. ``box`` bounds the shape about the template's centre."""
-        middles = self.points + self.scales[:, None] * (
-            rotation(self.angles) @ ((box[:2] + box[2:]) / 2)
-        )
-        boxes = around(middles, self.scales[:, None] * (box[2:] - box[:2]))
-        return self[suppress(boxes, self.scores, iou=max_iou, angles=self.angles)]
+        scales = self.scales[:, None]
+        middles = self.points + scales * (rotation(self.angles) @ centres(box))
+        boxes = around(middles, scales * sizes(box))
+        return suppress(boxes, self.scores, iou=max_iou, angles=self.angles)
 
     def as_rows(self) -> list[dict[str, float]]:
+        """One dict of ``x, y, angle, scale, score`` for each match."""
         table = np.column_stack([self.points, self.angles, self.scales, self.scores]).round(4)
         return [
             dict(zip(("x", "y", "angle", "scale", "score"), row, strict=True))
