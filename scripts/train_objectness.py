@@ -19,23 +19,22 @@ WEIGHTS = Path(__file__).parent.parent / "src/partwise/methods/objectness/weight
 def pasted_scenes(data: Path, count: int = 240) -> list[pw.Sample]:
     rng = np.random.default_rng(0)
     sources = [
-        own
+        sample
         for name in ("horses", "cars", "bicycles")
-        for own in pw.read_dataset(data / name / "train.json")
+        for sample in pw.read_dataset(data / name / "train.json")
     ]
-    scenes, samples = sorted((data / "faces/train_non_face_scenes").glob("*.jpg")), []
+    scenes = sorted((data / "faces/train_non_face_scenes").glob("*.jpg"))
+    samples = []
     for path in rng.permutation(scenes)[:count]:
-        scene, boxes = Image.open(path).convert("RGB").resize((480, 360)), []
+        scene = Image.open(path).convert("RGB").resize((480, 360))
+        boxes = []
         for half in (0, 1):
             source = sources[rng.integers(len(sources))]
             box = source.boxes[0].round().astype(int).tolist()
-            cut, mask = (
-                Image.open(source.path).convert("RGB").crop(box),
-                Image.fromarray(source.masks[0]).convert("L").crop(box),
-            )
-            size = np.maximum(
-                np.multiply(cut.size, rng.uniform(70, 235) / max(cut.size)).astype(int), 8
-            )
+            cut = Image.open(source.path).convert("RGB").crop(box)
+            mask = Image.fromarray(source.masks[0]).convert("L").crop(box)
+            zoom = rng.uniform(70, 235) / max(cut.size)
+            size = np.maximum(np.multiply(cut.size, zoom).astype(int), 8)
             corner = rng.integers((240, 360) - size + 1) + np.array([240 * half, 0])
             soft = mask.resize(tuple(size)).filter(ImageFilter.GaussianBlur(1))
             scene.paste(cut.resize(tuple(size)), tuple(corner), soft)
@@ -48,5 +47,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of data sets")
     model = pw.Objectness.fit(pasted_scenes(parser.parse_args().data))
-    weights = {name: np.round(own, 4).tolist() for name, own in vars(model).items()}
+    weights = {name: np.round(values, 4).tolist() for name, values in vars(model).items()}
     WEIGHTS.write_text(json.dumps(weights) + "\n")

@@ -18,7 +18,8 @@ def face(data: Path):
     import validation
 
     model = pw.CascadeDetector().fit(faces.training_set(data))
-    model.classes_, test = ["face"], faces.cmu_mit(data)
+    model.classes_ = ["face"]
+    test = faces.cmu_mit(data)
     # Its held-out faces are crops, which outnumber the backgrounds as they never do in photographs.
     f1s = validation.face_f1s(data)
     model.threshold_ = max(f1s, key=f1s.get)
@@ -49,8 +50,9 @@ def person(data: Path):
 def car_side(data: Path):
     import uiuc
 
-    model, test = pw.HOGDetector().fit(uiuc.training_set(data)), uiuc.scenes(data, many_scales=True)
-    found = list(model.detect_all([own.image for own in test], threshold=0))
+    model = pw.HOGDetector().fit(uiuc.training_set(data))
+    test = uiuc.scenes(data, many_scales=True)
+    found = list(model.detect_all([scene.image for scene in test], threshold=0))
     return model, {
         "finds": "Cars seen from the side, from about 80 px long.",
         "credit": "UIUC cars (Agarwal, Awan and Roth).",
@@ -64,7 +66,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of data sets")
     parser.add_argument("--only", nargs="+", choices=trainers, default=list(trainers))
-    arguments, about = parser.parse_args(), json.loads((READY / "about.json").read_bytes())
+    arguments = parser.parse_args()
+    about = json.loads((READY / "about.json").read_bytes())
     warnings.simplefilter("ignore", pw.PartwiseWarning)
     for name in arguments.only:
         model, about[name] = trainers[name](arguments.data)

@@ -34,7 +34,7 @@ def random_places(rng, count):
 def test_the_bounded_search_equals_full_enumeration(count, parts, seed):
     rng = np.random.default_rng(seed)
     shape, places = random_shape(rng, parts), random_places(rng, count)
-    looks, absences = rng.normal(6, 4, (count, parts)), -rng.random(parts)
+    affinities, absences = rng.normal(6, 4, (count, parts)), -rng.random(parts)
     squares = around(places[:, :2], places[:, 2:])
     clash = (
         intersections(squares, squares) > MAX_SHARED * np.minimum.outer(*[places[:, 2]] * 2) ** 2
@@ -46,18 +46,18 @@ def test_the_bounded_search_equals_full_enumeration(count, parts, seed):
         ):
             (values,) = relative_places(places, np.array([chosen]))
             every[chosen] = sum(
-                looks[k, p] if k >= 0 else absences[p] for p, k in enumerate(chosen)
+                affinities[k, p] if k >= 0 else absences[p] for p, k in enumerate(chosen)
             )
             if (seen := np.isfinite(values)).any():
                 gaussian = shape.mean[seen], shape.covariance[np.ix_(seen, seen)]
                 every[chosen] += multivariate_normal.logpdf(values[seen], *gaussian)
     for each, margin in ((300, np.inf), (300, 3), (1, 0)):
-        hypotheses, scores = shape.search(places, looks, absences, each, (margin, margin))
+        hypotheses, scores = shape.search(places, affinities, absences, each, (margin, margin))
         found = dict(zip(map(tuple, hypotheses.tolist()), scores, strict=True))
         assert found == pytest.approx({key: every[key] for key in found})
-        assert {key for key, own in every.items() if own >= max(every.values()) - margin} <= set(
-            found
-        )
+        assert {
+            key for key, score in every.items() if score >= max(every.values()) - margin
+        } <= set(found)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -14,7 +14,7 @@ MAX_PARTS = 10
 MAX_SHARED = 0.35  # of the smaller square, that two parts' regions may have in common
 
 
-class _Tables(NamedTuple):
+class _Conditionals(NamedTuple):
     """For each set of earlier visible parts, and each next part, its conditional Gaussian."""
 
     means: Doubles  # (3 * others,)
@@ -24,21 +24,21 @@ class _Tables(NamedTuple):
 
 
 @step
-def _clashes(regions: Doubles, chosen: Ints, part: int, own: int) -> bool:
+def _clashes(regions: Doubles, chosen: Ints, part: int, region: int) -> bool:
     for earlier in range(part):
         other = chosen[earlier]
         if other >= 0:
-            small = min(regions[own, 2], regions[other, 2])
-            reach = (regions[own, 2] + regions[other, 2]) / 2
-            across = min(max(reach - abs(regions[own, 0] - regions[other, 0]), 0), small)
-            along = min(max(reach - abs(regions[own, 1] - regions[other, 1]), 0), small)
+            small = min(regions[region, 2], regions[other, 2])
+            reach = (regions[region, 2] + regions[other, 2]) / 2
+            across = min(max(reach - abs(regions[region, 0] - regions[other, 0]), 0), small)
+            along = min(max(reach - abs(regions[region, 1] - regions[other, 1]), 0), small)
             if across * along > MAX_SHARED * small * small:
                 return True
     return False
 
 
 @step
-def _placing(tables: _Tables, seen: int, part: int, offsets: Doubles) -> float:
+def _placing(tables: _Conditionals, seen: int, part: int, offsets: Doubles) -> float:
     """The log density of a part's offsets from the mean, given those of the visible ones."""
     first = 3 * (part - 1)
     x, y, scale = offsets[first], offsets[first + 1], offsets[first + 2]
@@ -56,11 +56,11 @@ def _placing(tables: _Tables, seen: int, part: int, offsets: Doubles) -> float:
 @kernel
 def _search(
     regions: Doubles,
-    looks: Doubles,
+    affinities: Doubles,
     ranks: Ints,
     absences: Doubles,
-    tables: _Tables,
-    hopes: Doubles,
+    tables: _Conditionals,
+    bounds: Doubles,
     margins: tuple[float, float],
     state: Ints,
     totals: Doubles,
@@ -68,13 +68,13 @@ def _search(
     found: Ints,
     scores: Doubles,
 ) -> None:
-    """Depth first from each landmark, likeliest first. ``hopes[p]`` bounds the parts from p on."""
-    count, parts = looks.shape
+    """Depth first from each landmark, likeliest first. ``bounds[p]`` bounds the parts from p on."""
+    count, parts = affinities.shape
     chosen, tried, seen = state[0], state[1], state[2]
     overall = -np.inf
     for landmark in ranks[0]:
         best, worst, part = -np.inf, 0, 1
-        chosen[0], tried[1], seen[1], totals[1] = landmark, 0, 0, looks[landmark, 0]
+        chosen[0], tried[1], seen[1], totals[1] = landmark, 0, 0, affinities[landmark, 0]
         while part:
             needed = max(max(best - margins[0], overall - margins[1]), scores[landmark, worst])
             if part == parts:
@@ -87,29 +87,34 @@ def _search(
                         worst = k if scores[landmark, k] < scores[landmark, worst] else worst
                 part -= 1
                 continue
-            turn, rest = tried[part], totals[part] + hopes[part + 1]
+            turn = tried[part]
+            rest = totals[part] + bounds[part + 1]
             tried[part] += 1
             if turn > count:
                 part -= 1
                 continue
-            own, visible = ranks[part, turn] if turn < count else -1, seen[part]
-            if own < 0:
+            region = ranks[part, turn] if turn < count else -1
+            visible = seen[part]
+            if region < 0:
                 gain = absences[part]
-            elif rest + looks[own, part] + tables.peaks[visible, part] <= needed:
+            elif rest + affinities[region, part] + tables.peaks[visible, part] <= needed:
                 tried[part] = count  # the regions are in order, so no later one can do better
                 continue
             else:
-                first, size = 3 * (part - 1), regions[landmark, 2]
+                first = 3 * (part - 1)
+                size = regions[landmark, 2]
                 for axis in range(2):
-                    offset = (regions[own, axis] - regions[landmark, axis]) / size
+                    offset = (regions[region, axis] - regions[landmark, axis]) / size
                     offsets[first + axis] = offset - tables.means[first + axis]
                 offsets[first + 2] = (
-                    regions[own, 3] - regions[landmark, 3] - tables.means[first + 2]
+                    regions[region, 3] - regions[landmark, 3] - tables.means[first + 2]
                 )
-                gain = looks[own, part] + _placing(tables, visible, part, offsets)
+                gain = affinities[region, part] + _placing(tables, visible, part, offsets)
                 visible |= 1 << (part - 1)
-            if rest + gain > needed and not (own >= 0 and _clashes(regions, chosen, part, own)):
-                chosen[part], totals[part + 1] = own, totals[part] + gain
+            if rest + gain > needed and not (
+                region >= 0 and _clashes(regions, chosen, part, region)
+            ):
+                chosen[part], totals[part + 1] = region, totals[part] + gain
                 part += 1
                 tried[part], seen[part] = 0, visible
 
@@ -124,25 +129,28 @@ class JointShape:
     mean: Doubles  # x, y and log size of each other part
     covariance: Doubles
 
+    @property
+    def places(self) -> Doubles:
+        """Every part's mean x, y and log size, the landmark's first."""
+        return np.append(np.zeros(3), self.mean).reshape(-1, 3)
+
     @cached_property
-    def _tables(self) -> _Tables:
+    def _tables(self) -> _Conditionals:
         others = len(self.mean) // 3
         sets = 1 << others
-        gains, whiteners = (
-            np.zeros((sets, others + 1, 3, 3 * others)),
-            np.zeros((sets, others + 1, 3, 3)),
-        )
+        gains = np.zeros((sets, others + 1, 3, 3 * others))
+        whiteners = np.zeros((sets, others + 1, 3, 3))
         peaks = np.full((sets, others + 1), -np.inf)
         for part in range(1, others + 1):
-            own = np.arange(3 * part - 3, 3 * part)
+            rows = np.arange(3 * part - 3, 3 * part)
             for seen in range(1 << (part - 1)):
                 known = np.repeat(seen >> np.arange(others) & 1, 3).astype(bool)
                 gain, covariance = self.given(known)
-                gains[seen, part] = gain[own]
-                root = np.linalg.cholesky(covariance[np.ix_(own, own)])
+                gains[seen, part] = gain[rows]
+                root = np.linalg.cholesky(covariance[np.ix_(rows, rows)])
                 whiteners[seen, part] = np.linalg.inv(root)
                 peaks[seen, part] = -np.log(root.diagonal()).sum() - 1.5 * math.log(2 * math.pi)
-        return _Tables(self.mean, gains, whiteners, peaks)
+        return _Conditionals(self.mean, gains, whiteners, peaks)
 
     def given(self, known: Bools) -> tuple[Doubles, Doubles]:
         """With some values known: the map from their offsets to all, and the covariance left."""
@@ -155,32 +163,34 @@ class JointShape:
     def search(
         self,
         regions: Doubles,
-        looks: Doubles,
+        affinities: Doubles,
         absences: Doubles,
-        each: int,
+        keep: int,
         margins: tuple[float, float],
     ) -> tuple[Ints, Doubles]:
         """The best assignments of distinct regions to the parts, with -1 for an absent part.
 
-        An assignment scores ``looks[region, part]`` for each visible part, ``absences[part]`` for
-        each other, and the log density of the visible parts' shape. For each landmark, up to
-        ``each`` are kept. The search may drop those that fall behind that landmark's best by
+        An assignment scores ``affinities[region, part]`` for each visible part,
+        ``absences[part]`` for each other, and the log density of their shape. For each landmark,
+        up to ``keep`` stay. The search may drop those that fall behind that landmark's best by
         ``margins[0]``, or behind the best of all by ``margins[1]``.
 
         ``regions`` has rows of (x, y, size).
         """
-        (count, parts), tables = looks.shape, self._tables
-        found, scores = np.empty((count, each, parts), np.int64), np.full((count, each), -np.inf)
+        count, parts = affinities.shape
+        tables = self._tables
+        found = np.empty((count, keep, parts), np.int64)
+        scores = np.full((count, keep), -np.inf)
         if count:
-            best = np.maximum(looks.max(axis=0) + tables.peaks.max(axis=0), absences)
-            hopes = np.append(np.cumsum(best[::-1])[::-1], 0)
+            best = np.maximum(affinities.max(axis=0) + tables.peaks.max(axis=0), absences)
+            bounds = np.append(np.cumsum(best[::-1])[::-1], 0)
             _search(
                 np.column_stack([regions, np.log(regions[:, 2])]),
-                np.ascontiguousarray(looks, np.float64),
-                np.ascontiguousarray(np.argsort(-looks, axis=0, kind="stable").T),
+                np.ascontiguousarray(affinities, np.float64),
+                np.ascontiguousarray(np.argsort(-affinities, axis=0, kind="stable").T),
                 absences,
                 tables,
-                hopes,
+                bounds,
                 (float(margins[0]), float(margins[1])),
                 np.zeros((3, parts + 1), np.int64),
                 np.zeros(parts + 1),
@@ -194,11 +204,7 @@ class JointShape:
 def relative_places(regions: Doubles, hypotheses: Ints) -> Doubles:
     """Each hypothesis's values for `JointShape`, with NaN for absent parts."""
     landmarks, others = regions[hypotheses[:, :1]], regions[hypotheses[:, 1:]]
-    places = np.dstack(
-        [
-            (others - landmarks)[..., :2] / landmarks[..., 2:],
-            np.log(others[..., 2:] / landmarks[..., 2:]),
-        ]
-    )
+    shifts = (others - landmarks)[..., :2] / landmarks[..., 2:]
+    places = np.dstack([shifts, np.log(others[..., 2:] / landmarks[..., 2:])])
     places[hypotheses[:, 1:] < 0] = np.nan
     return places.reshape(len(hypotheses), 3 * (hypotheses.shape[1] - 1))

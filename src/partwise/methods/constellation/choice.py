@@ -1,6 +1,7 @@
-"""Where EM starts: a vocabulary of telling looks, and a greedy choice of parts from it."""
+"""Where EM starts: a vocabulary of telling appearances, and a greedy choice of parts from it."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,45 +10,45 @@ from partwise.core.workers import parallel_map
 from partwise.methods.constellation.assignment import MAX_SHARED, JointShape
 from partwise.methods.constellation.constellation import (
     Constellation,
-    Regions,
+    Picture,
     log_sum_exp,
     unit_gaussians,
 )
 
-Picture = Sequence[Regions]  # itself, and perhaps its mirror image
-
-_SEEDS, _VOCABULARY, _LANDMARKS = 800, 60, 12
-_SEEDING_PICTURES, _CHOOSING_PICTURES = 100, 250
-_SHARES = (0.08, 0.2, 0.4, 0.5)  # of the pictures, whose best matches make a look in each round
-_ALIKE = 0.85
-_MATCHES = 4
-_APART = 0.6
+_SEEDS = 800  # random regions, from which the vocabulary grows
+_VOCABULARY = 60  # appearances
+_LANDMARKS = 12  # of them, that are tried as the first part
+_SEEDING_PICTURES = 100  # of each kind, in each round of the vocabulary
+_CHOOSING_PICTURES = 250  # of each kind, by which the parts are chosen
+_SHARES = (0.08, 0.2, 0.4, 0.5)  # of the pictures, whose best matches are averaged in each round
+_ALIKE = 0.85  # the cosine from which two appearances count as one
+_MATCHES = 4  # of each appearance, in a picture
+_APART = 0.6  # of the overlap that the search allows, which the mean places may have
 _SPREADS = np.array([0.2, 0.2, 0.2])  # of x, y and log size, at first
-PRESENCE = 0.7
+PRESENCE = 0.7  # a new part's chance of being seen
 
 
 def _best_matches(
     pictures: Sequence[Picture], means: Floats, jobs: int | None
 ) -> tuple[Floats, Floats]:
-    """For each picture and mean: the best log ratio, and that region's look."""
+    """For each picture and mean: the best log ratio, and that region's appearance."""
     ratios_of = unit_gaussians(means)
 
     def match(picture: Picture) -> tuple[Floats, Floats]:
-        looks = np.concatenate([side.looks for side in picture])
+        appearances = np.concatenate([side.appearances for side in picture])
         clutter = np.concatenate([side.clutter for side in picture])
-        ratios = ratios_of(looks) - clutter[:, None]
+        ratios = ratios_of(appearances) - clutter[:, None]
         best = ratios.argmax(axis=0)
-        return ratios[best, np.arange(len(best))], looks[best]
+        return ratios[best, np.arange(len(best))], appearances[best]
 
-    ratios, looks = zip(*parallel_map(match, pictures, jobs), strict=True)
-    return np.array(ratios), np.array(looks)
+    ratios, appearances = zip(*parallel_map(match, pictures, jobs), strict=True)
+    return np.array(ratios), np.array(appearances)
 
 
 def _separation(on: Doubles | Floats, off: Doubles | Floats) -> Doubles:
     """The distance between two groups' means along the last axis, in standard deviations."""
-    return (on.mean(axis=-1) - off.mean(axis=-1)) / np.sqrt(
-        on.var(axis=-1) + off.var(axis=-1) + 0.1
-    )
+    spread = np.sqrt(on.var(axis=-1) + off.var(axis=-1) + 0.1)
+    return (on.mean(axis=-1) - off.mean(axis=-1)) / spread
 
 
 def learn_vocabulary(
@@ -56,21 +57,20 @@ def learn_vocabulary(
     rng: np.random.Generator,
     jobs: int | None,
 ) -> Floats:
-    """Looks that recur where the object is and not elsewhere, the most telling first."""
+    """Appearances that recur where the object is and not elsewhere, the most telling first."""
 
-    def some(pictures: Sequence[Picture]) -> list[Picture]:
+    def drawn(pictures: Sequence[Picture]) -> list[Picture]:
         return [pictures[k] for k in rng.permutation(len(pictures))[:_SEEDING_PICTURES]]
 
-    sources = [positives[k][0].looks for k in rng.integers(len(positives), size=_SEEDS)]
-    means = 0.5 * np.array([own[rng.integers(len(own))] for own in sources])
+    sources = [positives[k][0].appearances for k in rng.integers(len(positives), size=_SEEDS)]
+    means = 0.5 * np.array([rows[rng.integers(len(rows))] for rows in sources])
     for number, share in enumerate(_SHARES):
-        ratios, looks = _best_matches(some(positives), means, jobs)
+        ratios, appearances = _best_matches(drawn(positives), means, jobs)
         best = np.argsort(-ratios, axis=0)[: max(round(share * len(ratios)), 3)]
-        updated = looks[best, np.arange(len(means))].mean(axis=0)
+        updated = appearances[best, np.arange(len(means))].mean(axis=0)
         if number:
-            order = np.argsort(
-                -_separation(ratios.T, _best_matches(some(negatives), means, jobs)[0].T)
-            )
+            background, _ = _best_matches(drawn(negatives), means, jobs)
+            order = np.argsort(-_separation(ratios.T, background.T))
             updated = _distinct(updated[order])[: max(len(means) // 2, _VOCABULARY)]
         means = updated
     return means[:_VOCABULARY]
@@ -86,12 +86,13 @@ def _distinct(means: Floats) -> Floats:
 
 def _top_matches(picture: Picture, means: Floats) -> Doubles:
     """For each side and mean, its best few regions as rows of (x, y, log size, log ratio)."""
-    table, ratios_of = [], unit_gaussians(means)
+    ratios_of = unit_gaussians(means)
+    table = []
     for side in picture:
-        ratios = ratios_of(side.looks) - side.clutter[:, None]
+        ratios = ratios_of(side.appearances) - side.clutter[:, None]
         best = np.argsort(-ratios, axis=0)[np.arange(_MATCHES) % len(ratios)].T
-        own = np.take_along_axis(ratios.T, best, axis=1)
-        table.append(np.dstack([side.places[best, :2], np.log(side.places[best, 2]), own]))
+        best_ratios = np.take_along_axis(ratios.T, best, axis=1)
+        table.append(np.dstack([side.places[best, :2], np.log(side.places[best, 2]), best_ratios]))
     return np.array(table)
 
 
@@ -117,7 +118,8 @@ def _usual_offsets(table: Doubles, landmark: int) -> Doubles:
 def overlapping(left: Doubles, right: Doubles) -> Bools:
     """Which pairs of squares, given as rows of (x, y, log size), share too much."""
     sizes = np.exp(left[:, 2]), np.exp(right[:, 2])
-    small, reach = np.minimum.outer(*sizes)[..., None], np.add.outer(*sizes)[..., None] / 2
+    small = np.minimum.outer(*sizes)[..., None]
+    reach = np.add.outer(*sizes)[..., None] / 2
     shared = np.clip(reach - np.abs(left[:, None, :2] - right[:, :2]), 0, small) / small
     return shared.prod(axis=2) > _APART * MAX_SHARED
 
@@ -140,11 +142,10 @@ def choose_parts(
 
     Here each part is tied to the landmark alone, so that all choices can be scored at once.
     """
-    kinds = [own[:: len(own) // _CHOOSING_PICTURES + 1] for own in (positives, negatives)]
-    table = np.array(
-        list(parallel_map(lambda own: _top_matches(own, means), [*kinds[0], *kinds[1]], jobs))
-    )
-    count, peak = len(kinds[0]), -np.log(_SPREADS * (2 * np.pi) ** 0.5).sum() - crowding
+    on, off = (kind[:: len(kind) // _CHOOSING_PICTURES + 1] for kind in (positives, negatives))
+    table = np.array(list(parallel_map(partial(_top_matches, means=means), [*on, *off], jobs)))
+    count = len(on)
+    peak = -np.log(_SPREADS * (2 * np.pi) ** 0.5).sum() - crowding
 
     def quality(totals: Doubles) -> Doubles:
         scores = totals.max(axis=-1)
@@ -153,35 +154,25 @@ def choose_parts(
     def grow(landmark: int) -> tuple[float, list[int], Doubles]:
         usual = _usual_offsets(table[:count], landmark)
         misfit = np.sum(((_offsets(table, landmark) - usual[:, None]) / _SPREADS) ** 2, axis=-1)
-        seen = (
-            log_sum_exp(trust * table[:, :, None, :, :, 3] - misfit / 2, 4)
-            + peak
-            + np.log(PRESENCE)
-        )
-        gains = np.moveaxis(np.logaddexp(seen, np.log(1 - PRESENCE)), 3, 0).reshape(
-            len(means), len(table), -1
-        )
-        totals, clash = (
-            trust * table[:, :, landmark, :, 3].reshape(len(table), -1),
-            overlapping(usual, usual),
-        )
+        fits = log_sum_exp(trust * table[:, :, None, :, :, 3] - misfit / 2, 4)
+        seen_or_not = np.logaddexp(fits + peak + np.log(PRESENCE), np.log(1 - PRESENCE))
+        gains = np.moveaxis(seen_or_not, 3, 0).reshape(len(means), len(table), -1)
+        totals = trust * table[:, :, landmark, :, 3].reshape(len(table), -1)
         # A clash is forbidden, unless the vocabulary is too small to offer anything else.
-        chosen, penalties = [landmark], 100.0 * clash
+        penalties = 100.0 * overlapping(usual, usual)
+        chosen = [landmark]
         if parts >= 3:
-            pairs = np.array([quality(totals + own + gains) for own in gains]) - penalties
+            pairs = np.array([quality(totals + gain + gains) for gain in gains]) - penalties
             pairs -= penalties[landmark] + penalties[landmark, :, None]
             chosen += np.unravel_index(pairs.argmax(), pairs.shape)  # type: ignore[arg-type]
         else:
             chosen.append(int(np.argmax(quality(totals + gains) - penalties[landmark])))
         return float(quality(totals + gains[chosen[1:]].sum(axis=0))), chosen, usual
 
-    _, chosen, usual = max(
-        parallel_map(grow, range(min(_LANDMARKS, len(means))), jobs), key=lambda own: own[0]
-    )
-    shape = JointShape(
-        usual[chosen[1:]].ravel(), np.diag(spreads_at(usual[chosen[1:]]).ravel() ** 2)
-    )
-    presence = np.append(1, np.full(len(chosen) - 1, PRESENCE))
-    return Constellation(
-        means[chosen], np.ones_like(means[chosen]), shape, presence, crowding, trust
-    )
+    choices = parallel_map(grow, range(min(_LANDMARKS, len(means))), jobs)
+    _, chosen, usual = max(choices, key=lambda choice: choice[0])
+    places = usual[chosen[1:]]
+    shape = JointShape(places.ravel(), np.diag(spreads_at(places).ravel() ** 2))
+    presence = np.append(1, np.full(len(places), PRESENCE))
+    variances = np.ones_like(means[chosen])
+    return Constellation(means[chosen], variances, shape, presence, crowding, trust)

@@ -1,14 +1,16 @@
 """Regions, the clutter that explains most of them, and the parts that explain a few."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.boxes import around
+from partwise.core.schema import APART, Shape
 from partwise.features.local import Features, LocalExtractor
 from partwise.imaging.octaves import Octaves
 from partwise.learn.nearest import LinearMap
@@ -16,17 +18,20 @@ from partwise.methods.constellation.assignment import JointShape, relative_place
 
 
 class Regions(NamedTuple):
-    """Those of one picture or its mirror image. ``clutter`` is the log density of their looks."""
+    """Those of one picture or its mirror image. ``clutter`` is their log density as clutter."""
 
     places: Doubles  # x, y, size
-    looks: Floats
+    appearances: Floats
     clutter: Floats
     groups: Ints  # of the clutter: the likeliest for each
 
-    def some(self, rows: Ints) -> Self:
+    def subset(self, rows: Ints) -> Self:
         return type(self)(
-            self.places[rows], self.looks[rows], self.clutter[rows], self.groups[rows]
+            self.places[rows], self.appearances[rows], self.clutter[rows], self.groups[rows]
         )
+
+
+Picture = Sequence[Regions]  # itself, and perhaps its mirror image
 
 
 def log_sum_exp(values: Any, axis: int = 0) -> Any:
@@ -35,7 +40,7 @@ def log_sum_exp(values: Any, axis: int = 0) -> Any:
 
 
 def unit_gaussians(means: Floats) -> LinearMap:
-    """``log N(look | mean, I) - log N(look | 0, I)`` for each mean."""
+    """``log N(appearance | mean, I) - log N(appearance | 0, I)`` for each mean."""
     return LinearMap(means.T, -0.5 * np.sum(means**2, axis=1))
 
 
@@ -43,12 +48,12 @@ def unit_gaussians(means: Floats) -> LinearMap:
 class Describer:
     """Descriptors become whitened principal components. Clutter is a mixture of unit Gaussians."""
 
-    extractor: LocalExtractor
-    projection: Floats
-    shift: Floats
-    clutter_means: Floats
-    clutter_shares: Floats  # their logs
-    least_size: float
+    extractor: Annotated[LocalExtractor, APART]
+    projection: Annotated[Floats, Shape(None, "depth")]
+    shift: Annotated[Floats, Shape("depth")]
+    clutter_means: Annotated[Floats, Shape("groups", "depth")]
+    clutter_shares: Annotated[Floats, Shape("groups")]  # their logs
+    least_size: Annotated[float, APART]
 
     @cached_property
     def _maps(self) -> tuple[LinearMap, LinearMap]:
@@ -62,10 +67,10 @@ class Describer:
 
     def _regions(self, features: Features) -> Regions:
         points, sizes, descriptors, _ = features
-        looks = np.ascontiguousarray(self._maps[0](descriptors))
-        ratios = self._maps[1](looks) + self.clutter_shares
+        appearances = np.ascontiguousarray(self._maps[0](descriptors))
+        ratios = self._maps[1](appearances) + self.clutter_shares
         places = np.column_stack([points, sizes])
-        return Regions(places, looks, log_sum_exp(ratios, 1), ratios.argmax(axis=1))
+        return Regions(places, appearances, log_sum_exp(ratios, 1), ratios.argmax(axis=1))
 
 
 def zoomed(picture: Octaves, zoom: float, mirrored: bool) -> Floats:
@@ -76,18 +81,18 @@ def zoomed(picture: Octaves, zoom: float, mirrored: bool) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Constellation:
-    """Each part's Gaussian look, their joint shape, and each one's chance of being seen.
+    """Each part's Gaussian appearance, their joint shape, and each one's chance of being seen.
 
     ``crowding`` is the log of the clutter's regions for each unit of the shape's space, and
-    ``trust`` weighs looks against shape.
+    ``trust`` weighs appearances against shape.
     """
 
-    means: Floats
-    variances: Floats
-    shape: JointShape
-    presence: Doubles
-    crowding: float
-    trust: float
+    means: Annotated[Floats, Shape("parts", "depth")]
+    variances: Annotated[Floats, Shape("parts", "depth", above=0)]
+    shape: Annotated[JointShape, APART]
+    presence: Annotated[Doubles, Shape("parts", above=0)]
+    crowding: Annotated[float, APART]
+    trust: Annotated[float, APART]
 
     @cached_property
     def _maps(self) -> tuple[LinearMap, LinearMap]:
@@ -100,23 +105,37 @@ class Constellation:
         """The log of each part's chance of being occluded."""
         return np.log(np.maximum(1 - self.presence, 1e-300))
 
-    def looks(self, regions: Regions) -> Doubles:
+    def affinities(self, regions: Regions) -> Doubles:
         """What each region adds to the log ratio if it is each part, apart from its place."""
-        ratios = self._maps[0](regions.looks) + self._maps[1](regions.looks**2)
+        ratios = self._maps[0](regions.appearances) + self._maps[1](regions.appearances**2)
         priors = np.log(self.presence) - self.crowding * (np.arange(len(self.presence)) > 0)
         return self.trust * (ratios - regions.clutter[:, None]).astype(np.float64) + priors
 
     def shortlist(self, regions: Regions, count: int) -> Regions:
         """About ``count`` regions: for each part, its share of those that look most like it."""
-        if len(regions.looks) <= count:
+        if len(regions.appearances) <= count:
             return regions
-        each = math.ceil(count / len(self.means))
-        return regions.some(np.unique(np.argpartition(-self.looks(regions), each, axis=0)[:each]))
+        quota = math.ceil(count / len(self.means))
+        return regions.subset(
+            np.unique(np.argpartition(-self.affinities(regions), quota, axis=0)[:quota])
+        )
 
     def hypotheses(
-        self, regions: Regions, each: int, margins: tuple[float, float]
+        self, regions: Regions, keep: int, margins: tuple[float, float]
     ) -> tuple[Ints, Doubles]:
-        return self.shape.search(regions.places, self.looks(regions), self.absences, each, margins)
+        return self.shape.search(
+            regions.places, self.affinities(regions), self.absences, keep, margins
+        )
+
+    def best_hypothesis(self, picture: Picture, count: int) -> tuple[float, Regions, Doubles]:
+        """Among ``count`` regions a side: the best log ratio, its side, and its parts' squares."""
+        found = []
+        for side in picture:
+            shortlist = self.shortlist(side, count)
+            hypotheses, ratios = self.hypotheses(shortlist, 1, (0, 0))
+            (parts,) = self.part_boxes(shortlist.places, hypotheses[[ratios.argmax()]])
+            found.append((ratios.max(), side, parts))
+        return max(found, key=lambda hypothesis: hypothesis[0])
 
     def part_boxes(self, places: Doubles, hypotheses: Ints) -> Doubles:
         """Every part's square. An absent part lies where the others expect it."""

@@ -1,18 +1,20 @@
 """The constellation model."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import partial
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
+from msgspec import Meta
 
 from partwise.core.arrays import Doubles
 from partwise.core.boxes import mirrored
 from partwise.core.dataset import Dataset, ImageLike, Sample
-from partwise.core.errors import PictureError, log, require, require_fitted, skip_picture
+from partwise.core.errors import log, require, require_fitted
 from partwise.core.model_file import ModelFile
-from partwise.core.workers import cluster, parallel_map, single_threaded_algebra
+from partwise.core.workers import parallel_map
 from partwise.detect.base import Detector, Proposer
 from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
@@ -22,13 +24,13 @@ from partwise.features.catalogue import describe_extractor, local_extractor, res
 from partwise.features.contrast_hog import ContrastHOG
 from partwise.features.local import GridPatches, LocalExtractor
 from partwise.imaging.octaves import Octaves
-from partwise.imaging.samples import decodable, pictures_in, reachable, readable
+from partwise.imaging.samples import map_pictures
 from partwise.learn.regression import fit_sigmoid
 from partwise.methods.constellation.assignment import MAX_PARTS, JointShape
-from partwise.methods.constellation.choice import Picture
 from partwise.methods.constellation.constellation import (
     Constellation,
     Describer,
+    Picture,
     Regions,
     log_sum_exp,
 )
@@ -45,12 +47,13 @@ from partwise.training.crops import require_background
 from partwise.training.mirroring import decide_mirroring
 
 _MAX_PICTURES = 500, 300  # with the object, and without
-_CELL, _BLOCK = 4, 4
+_CELL = 4  # pixels a side, in the default features
+_BLOCK = 4  # cells a side
 _MOST_ROOM = 200  # of a searched picture, in training pictures; it bounds the memory
 _USUAL_ZOOM = 1.3  # beside the training zoom
-_MAX_ENLARGEMENT = 8
-_NATS_A_SCORE = 10.0
-_DETECTION_MARGIN = 60.0
+_MAX_ENLARGEMENT = 8  # of a searched picture
+_NATS_A_SCORE = 10.0  # brings log ratios to the scale of an SVM's scores
+_DETECTION_MARGIN = 60.0  # nats by which a hypothesis may fall behind the best near it
 
 
 @dataclass(kw_only=True, eq=False)
@@ -67,35 +70,54 @@ class ConstellationModel(Detector):
 
     Parameters
     ----------
-    features : a `LocalExtractor`, or a name such as "kadir-brady:patch". Default: every block of
-        4 x 4 cells of "contrast-hog". Colour is never used.
-    parts : 2 to 10
-    regions : of each picture, that the search considers: those that look most like some part
-    dimensions : principal components of a region's descriptor
-    trust : the weight of appearance beside shape. It is 1 in a true likelihood.
-    texture : also weigh what fills the box around the parts, for things that have little shape.
-    mirror : whether mirror images belong to the class. Default: unless the labels contradict it.
-    seed : the same seed gives the same model, with any number of jobs.
+    features : LocalExtractor or str, optional
+        Such as "kadir-brady:patch". Default: every block of 4 x 4 cells of "contrast-hog". Colour
+        is never used.
+    parts : int, default 6
+        From 2 to 10.
+    regions : int, default 120
+        Of each picture, that the search considers: those that look most like some part.
+    dimensions : int, default 96
+        Principal components of a region's descriptor.
+    trust : float, default 0.6
+        The weight of appearance beside shape. It is 1 in a true likelihood.
+    texture : bool, default True
+        Also weigh what fills the box around the parts, for things that have little shape.
+    mirror : bool, optional
+        Whether mirror images belong to the class. Default: unless the labels contradict it.
+    seed : int, default 0
+        The same seed gives the same model, with any number of jobs.
+    stages : tuple of {"rescore", "outline", "landmarks"}, default ()
+        Further steps to learn after the method's own, in order.
 
     Attributes
     ----------
-    model_ : the parts and their shape, as a `Constellation`
-    mirror_ : whether mirror images are searched too
+    model_ : Constellation
+        The parts and their shape.
+    mirror_ : bool
+        Whether mirror images are searched too.
 
     References
     ----------
     Weber, Welling and Perona, "Unsupervised Learning of Models for Recognition", ECCV 2000.
     Fergus, Perona and Zisserman, "Object Class Recognition by Unsupervised Scale-Invariant
     Learning", CVPR 2003.
+
+    Examples
+    --------
+    >>> clutter = np.random.default_rng(0).random((12, 60, 80))
+    >>> samples = [*pw.read_dataset("train.json")[:3], *map(pw.Sample, clutter)]
+    >>> pw.ConstellationModel(parts=3).fit(samples).classes_
+    ['flag']
     """
 
     method: ClassVar[str] = "constellation"
 
     features: str | LocalExtractor | None = None
-    parts: int = 6
+    parts: Annotated[int, Meta(ge=2, le=MAX_PARTS)] = 6
     regions: int = 120
-    dimensions: int = 96
-    trust: float = 0.6
+    dimensions: Annotated[int, Meta(ge=1)] = 96
+    trust: Annotated[float, Meta(gt=0)] = 0.6
     texture: bool = True
     mirror: bool | None = None
     seed: int = 0
@@ -103,68 +125,47 @@ class ConstellationModel(Detector):
     @classmethod
     def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """30 salient regions a picture, as 15 principal components of 11 x 11 patches."""
-        recipe: dict[str, Any] = {"features": "kadir-brady:patch", "regions": 30, "dimensions": 15}
-        recipe |= {"trust": 1.0, "texture": False}
-        return recipe
+        patches = {"features": "kadir-brady:patch", "regions": 30, "dimensions": 15}
+        return patches | {"trust": 1.0, "texture": False}
 
     def _fit(self, dataset: Dataset, jobs: int | None) -> None:
         """A sample with any box shows the object, wherever that box is. The others do not."""
-        require(
-            self.parts in range(2, MAX_PARTS + 1), f"parts is {self.parts}, not 2 to {MAX_PARTS}."
-        )
-        require(
-            self.regions >= self.parts, f"regions is {self.regions}, which is fewer than the parts."
-        )
-        require(self.dimensions >= 1 and self.trust > 0, "dimensions and trust must be positive.")
-        label, kinds = self._sort(dataset, jobs)
+        require(self.regions >= self.parts, f"regions is {self.regions}, fewer than the parts.")
+        label, kinds = self._sort(dataset)
         require_background(*kinds)
         self.mirror_ = decide_mirroring(self.mirror, [*kinds[0], *kinds[1]])
-        self.area_, extractor = working_area(*kinds), self.features
-        cell = _CELL
-        if extractor is None:
-            extractor = GridPatches(grid=ContrastHOG(cell_size=cell), side=_BLOCK)
-        elif isinstance(extractor, str):
-            extractor = local_extractor(extractor, cell)
-        with single_threaded_algebra():
-            self.describer_, crowding = learn_clutter(
-                kinds, extractor, self.area_, self.dimensions, self.seed, jobs
+        self.area_ = working_area(*kinds)
+        self.describer_, crowding = learn_clutter(
+            kinds, self._extractor(), self.area_, self.dimensions, self.seed, jobs
+        )
+        groups, depth = self.describer_.clutter_means.shape
+        if depth < self.dimensions:
+            log.info(f"Using {depth} dimensions, not {self.dimensions}: the features have no more.")
+        positives, negatives = (self._describe_all(kind, jobs) for kind in kinds)
+        require(positives and negatives, f"The pictures of {label} hold no regions.")
+        self.model_ = learn_constellation(
+            positives, negatives, self.parts, self.regions, crowding, self.trust, self.seed, jobs
+        )
+        self.texture_ = np.zeros(groups + depth + 1)
+        if self.texture:
+            self.texture_ = learn_texture(
+                self.model_, positives, negatives, self.regions, groups, jobs
             )
-            positives, negatives = (
-                [
-                    own
-                    for own in parallel_map(self._describe, kind, jobs, "Finding regions")
-                    if all(len(side.looks) for side in own)
-                ]
-                for kind in kinds
-            )
-            require(positives and negatives, f"The pictures of {label} hold no regions.")
-            self.model_ = learn_constellation(
-                positives,
-                negatives,
-                self.parts,
-                self.regions,
-                crowding,
-                self.trust,
-                self.seed,
-                jobs,
-            )
-            groups, depth = self.describer_.clutter_means.shape
-            if depth < self.dimensions:
-                log.info(
-                    f"Using {depth} dimensions, not {self.dimensions}: the features have no more."
-                )
-            self.texture_ = np.zeros(groups + depth + 1)
-            if self.texture:
-                self.texture_ = learn_texture(
-                    self.model_, positives, negatives, self.regions, groups, jobs
-                )
-            self._calibrate(positives, negatives, jobs)
-        self.zoom_ = float(np.median([read_grey(own, self.area_)[1] for own in kinds[0][:9]]))
-        self.classes_, self.threshold_ = [label], 0.5
+        self._calibrate(positives, negatives, jobs)
+        self.zoom_ = float(np.median([read_grey(sample, self.area_)[1] for sample in kinds[0][:9]]))
+        self.classes_ = [label]
+        self.threshold_ = 0.5
 
-    def _sort(self, dataset: Iterable[Sample], jobs: int | None) -> tuple[str, list[Dataset]]:
-        given = readable(dataset)
-        names = list(given.counts())
+    def _extractor(self) -> LocalExtractor:
+        if self.features is None:
+            return GridPatches(grid=ContrastHOG(cell_size=_CELL), side=_BLOCK)
+        if isinstance(self.features, str):
+            return local_extractor(self.features, _CELL)
+        return self.features
+
+    def _sort(self, dataset: Dataset) -> tuple[str, list[Dataset]]:
+        """The class, and a draw of the samples with it and of those without."""
+        names = list(dataset.counts())
         require(
             names, "The data set has no usable object to learn from. Give pictures that show it."
         )
@@ -172,18 +173,20 @@ class ConstellationModel(Detector):
             len(names) == 1,
             f"A constellation has one class. Choose with --label: {', '.join(names)}.",
         )
-        kinds = (
-            [own for own in given if (~own.ignore).any()],
-            [own for own in given if not len(own.boxes)],
+        positives = [sample for sample in dataset if (~sample.ignore).any()]
+        negatives = [sample for sample in dataset if not len(sample.boxes)]
+        require(
+            negatives, "A constellation also needs pictures without the object, as --negatives."
         )
-        require(kinds[1], "A constellation also needs pictures without the object, as --negatives.")
         rng = np.random.default_rng(self.seed)
-        some = [
-            decodable([kind[k] for k in np.sort(rng.permutation(len(kind))[:most])], jobs)
-            for kind, most in zip(kinds, _MAX_PICTURES, strict=True)
+        return names[0], [
+            Dataset(kind[k] for k in np.sort(rng.permutation(len(kind))[:most]))
+            for kind, most in zip((positives, negatives), _MAX_PICTURES, strict=True)
         ]
-        require(all(some), "The pictures with the object, or those without, cannot be read.")
-        return names[0], some
+
+    def _describe_all(self, samples: Dataset, jobs: int | None) -> list[Picture]:
+        pictures = parallel_map(self._describe, samples, jobs, "Finding regions")
+        return [picture for picture in pictures if all(len(side.places) for side in picture)]
 
     def _describe(self, sample: Sample) -> Picture:
         picture, zoom = read_grey(sample, self.area_)
@@ -207,64 +210,54 @@ class ConstellationModel(Detector):
     def _log_ratio(self, picture: Picture) -> float:
         """The landmark could have been any region, so their number divides the sum."""
         scores = list(map(self._best_ratios, picture))
-        count = sum(len(side.looks) for side in picture)
+        count = sum(len(side.appearances) for side in picture)
         return max(float(log_sum_exp(np.concatenate(scores))) - math.log(count + 1), -1e3)
 
     def _calibrate(
         self, positives: list[Picture], negatives: list[Picture], jobs: int | None
     ) -> None:
         # A picture has drawn each part's mean towards itself, which a new one has not.
-        flattery = (
-            self.trust
-            * self.model_.presence.sum()
-            * self.model_.means.shape[1]
-            / (len(positives) + 1)
-        )
-        on, off = (
-            np.array(list(parallel_map(self._log_ratio, own, jobs)))
-            for own in (positives, negatives)
-        )
+        optimism = self.trust * self.model_.presence.sum() * self.model_.means.shape[1]
+        optimism /= len(positives) + 1
+        on = np.array(list(parallel_map(self._log_ratio, positives, jobs))) - optimism
+        off = np.array(list(parallel_map(self._log_ratio, negatives, jobs)))
         # The two kinds are to be equally likely, whatever their numbers.
         count = max(len(on), len(off))
-        scores = (
-            np.concatenate([np.resize(on - flattery, count), np.resize(off, count)]) / _NATS_A_SCORE
-        )
+        scores = np.concatenate([np.resize(on, count), np.resize(off, count)]) / _NATS_A_SCORE
         middle = float(np.median(scores[count:]) + np.median(scores[:count])) / 2
-        slope, shift = fit_sigmoid(scores - middle, np.arange(2 * count) < count)
-        self.rules_ = [
-            ClassRule(
-                max_iou=0.25,
-                max_cover=0.6,
-                voting_margin=0,
-                slope=slope,
-                shift=shift - slope * middle,
-            )
-        ]
-        self.typical_regions_ = float(np.mean([len(own[0].looks) for own in positives]))
+        slope, shift = fit_sigmoid(scores, np.arange(2 * count) < count, middle)
+        rule = ClassRule(max_iou=0.25, max_cover=0.6, voting_margin=0, slope=slope, shift=shift)
+        self.rules_ = [rule]
+        self.typical_regions_ = float(np.mean([len(picture[0].places) for picture in positives]))
 
     def presence_of(
         self, images: Sequence[ImageLike], *, jobs: int | None = None, client: Any = None
     ) -> Iterator[float | None]:
-        """Each picture's chance of showing the object. An unreadable one gives a warning and None.
+        """Give each picture's chance of showing the object.
 
         Each picture is brought to the size of the training ones, so the object must fill about as
         much of it. `detect` also finds smaller ones.
+
+        Parameters
+        ----------
+        images : sequence of paths, PIL images or arrays
+        jobs : int, optional
+            Threads. Default: the cores available to the process.
+        client : dask.distributed.Client, optional
+            Its workers read and score the pictures.
+
+        Yields
+        ------
+        float or None
+            In order. An unreadable picture gives a warning and None.
         """
         require_fitted(self, "classes_")
 
-        def attempt(image: ImageLike) -> float | PictureError:
-            try:
-                ratio = self._log_ratio(self._describe(Sample(image)))
-            except PictureError as error:
-                return error
+        def chance(image: ImageLike, jobs: int) -> float:
+            ratio = self._log_ratio(self._describe(Sample(image)))
             return float(self.rules_[0].probability(np.array(ratio / _NATS_A_SCORE)))
 
-        client = client or cluster.get()
-        pictures = [reachable(own, client) for own in pictures_in(images)]
-        for result in parallel_map(attempt, pictures, jobs, "Classifying", client):
-            if isinstance(result, PictureError):
-                skip_picture(result)
-            yield result if isinstance(result, float) else None
+        return map_pictures(chance, images, jobs, "Classifying", client)
 
     def _zoom(self, picture: Octaves, search: SearchOptions) -> float:
         fitting = math.sqrt(self.area_ / (picture.width * picture.height))
@@ -287,13 +280,10 @@ class ConstellationModel(Detector):
         )
 
         def find(upright: Octaves, _: Doubles, jobs: int | None) -> Candidates:
-            zoom = self._zoom(upright, search)
-            sides = parallel_map(
-                lambda side: self._windows(upright, zoom, side),
-                (False, True)[: 1 + self.mirror_],
-                jobs,
+            search_side = partial(self._windows, upright, self._zoom(upright, search))
+            return Candidates.join(
+                parallel_map(search_side, (False, True)[: 1 + self.mirror_], jobs)
             )
-            return Candidates.join(sides)
 
         return find
 
@@ -312,65 +302,30 @@ class ConstellationModel(Detector):
         return Candidates(boxes, scores, labels, parts=parts)
 
     def _write(self, file: ModelFile) -> None:
-        model, describer = self.model_, self.describer_
-        header = {
-            "features": describe_extractor(describer.extractor),
-            "mirrored": bool(self.mirror_),
-        }
-        arrays = {
-            name: getattr(describer, name)
-            for name in ("projection", "shift", "clutter_means", "clutter_shares")
-        }
-        arrays |= {name: getattr(model, name) for name in ("means", "variances", "presence")}
-        arrays["texture"] = self.texture_
-        sizes = (
-            self.area_,
-            self.zoom_,
-            self.typical_regions_,
-            describer.least_size,
-            math.exp(model.crowding),
-        )
-        arrays |= {
-            "shape": model.shape.mean,
-            "covariance": model.shape.covariance,
-            "sizes": np.array(sizes),
-        }
-        file.header.update(header)
-        file.add(**arrays)
+        file.header["features"] = describe_extractor(self.describer_.extractor)
+        file.header["mirrored"] = bool(self.mirror_)
+        file.put(self.describer_)
+        file.put(self.model_)
+        shape = self.model_.shape
+        crowding = math.exp(self.model_.crowding)
+        sizes = self.area_, self.zoom_, self.typical_regions_, self.describer_.least_size, crowding
+        file.add(texture=self.texture_, shape=shape.mean, covariance=shape.covariance, sizes=sizes)
 
     def _read(self, file: ModelFile, extractor: Any) -> None:
-        model = self
-        parts = model.parts
-        require(
-            parts in range(2, MAX_PARTS + 1) and model.regions >= parts,
-            "its parts are out of range",
-        )
-        model.mirror_ = bool(file.header.get("mirrored", model.mirror))
+        self.mirror_ = bool(file.header.get("mirrored", self.mirror))
         features = restore_extractor(file.header["features"], extractor)
         if "features" not in file.header["settings"]:
-            model.features = features
-        projection = file.array("projection", np.float32, None, None)
-        depth, sizes = projection.shape[1], file.array("sizes", np.float64, 5)
-        clutter = file.array("clutter_means", np.float32, None, depth)
-        variances, presence = (
-            file.array("variances", np.float32, parts, depth),
-            file.array("presence", np.float64, parts),
-        )
-        covariance = file.array("covariance", np.float64, 3 * parts - 3, 3 * parts - 3)
-        positive = sizes, variances, presence, np.linalg.eigvalsh(covariance)
-        require(
-            min(own.min() for own in positive) > 0 and sizes[0] <= MAX_AREA,
-            "a size or a variance is out of range",
-        )
-        model.area_, model.zoom_, model.typical_regions_, least, crowding = sizes.tolist()
-        shift, shares = (
-            file.array("shift", np.float32, depth),
-            file.array("clutter_shares", np.float32, len(clutter)),
-        )
-        model.describer_ = Describer(features, projection, shift, clutter, shares, least)
-        shape = JointShape(file.array("shape", np.float64, 3 * parts - 3), covariance)
-        model.texture_ = file.array("texture", np.float64, len(clutter) + depth + 1)
-        means = file.array("means", np.float32, parts, depth)
-        model.model_ = Constellation(
-            means, variances, shape, presence, math.log(crowding), float(model.trust)
-        )
+            self.features = features
+        sizes = file.array("sizes", np.float64, 5, above=0).tolist()
+        self.area_, self.zoom_, self.typical_regions_, least_size, crowding = sizes
+        require(self.area_ <= MAX_AREA and self.regions >= self.parts, "a size is out of range")
+        apart = {"extractor": features, "least_size": least_size}
+        self.describer_ = file.get(Describer, None, apart)
+        groups, depth = self.describer_.clutter_means.shape
+        self.texture_ = file.array("texture", np.float64, groups + depth + 1)
+        length = 3 * self.parts - 3
+        covariance = file.array("covariance", np.float64, length, length)
+        require(np.linalg.eigvalsh(covariance).min() > 0, "a variance is out of range")
+        shape = JointShape(file.array("shape", np.float64, length), covariance)
+        apart = {"shape": shape, "crowding": math.log(crowding), "trust": self.trust}
+        self.model_ = file.get(Constellation, None, apart, parts=self.parts, depth=depth)

@@ -17,7 +17,7 @@ _OCTAVE_SLACK = 0.7  # the same for its size
 
 def _implied_landmarks(model: Constellation, places: Doubles, part: int) -> Doubles:
     """The x, y and size of the landmark, if each region were this part at its mean place."""
-    x, y, log_size = np.append(np.zeros(3), model.shape.mean).reshape(-1, 3)[part]
+    x, y, log_size = model.shape.places[part]
     sizes = places[:, 2:] / math.exp(log_size)
     return np.hstack([places[:, :2] - sizes * [x, y], sizes])
 
@@ -37,19 +37,22 @@ def _best_in_each_cell(cells: Ints, scores: Doubles, count: int) -> Ints:
 
 
 def _tiles(
-    model: Constellation, places: Doubles, looks: Doubles, count: int, unit: float
+    model: Constellation, places: Doubles, affinities: Doubles, count: int, unit: float
 ) -> Iterator[tuple[Ints, Ints]]:
     """For each tile: its landmarks, and the regions that may be their other parts."""
-    parts = looks.shape[1]
-    each = math.ceil(count / parts / _CELLS_A_PICTURE)
+    parts = affinities.shape[1]
+    quota = math.ceil(count / parts / _CELLS_A_PICTURE)
     shortlists, implied = [], []
     for part in range(parts):
         expected = _implied_landmarks(model, places, part)
-        shortlists.append(_best_in_each_cell(_cell_numbers(expected, unit), looks[:, part], each))
+        shortlists.append(
+            _best_in_each_cell(_cell_numbers(expected, unit), affinities[:, part], quota)
+        )
         implied.append(expected[shortlists[-1]])
     others, expected = np.concatenate(shortlists[1:]), np.concatenate(implied[1:])
     by_y = np.argsort(expected[:, 1], kind="stable")
-    others, (x, y, size) = others[by_y], np.ascontiguousarray(expected[by_y].T)
+    others = others[by_y]
+    x, y, size = np.ascontiguousarray(expected[by_y].T)
     tiles = _cell_numbers(implied[0], unit, _TILE)
     order = np.argsort(tiles, kind="stable")
     for landmarks in np.split(shortlists[0][order], np.flatnonzero(np.diff(tiles[order])) + 1):
@@ -70,14 +73,14 @@ def hypotheses_by_place(
     size of the smallest. Hypotheses that fall ``margin`` behind their tile's best are dropped.
     """
     hypotheses, ratios = [np.empty((0, len(model.means)), np.int64)], [np.empty(0)]
-    if len(regions.looks):
-        looks = model.looks(regions)
-        for landmarks, others in _tiles(model, regions.places, looks, count, unit):
+    if len(regions.appearances):
+        affinities = model.affinities(regions)
+        for landmarks, others in _tiles(model, regions.places, affinities, count, unit):
             rows = np.append(landmarks, np.setdiff1d(others, landmarks))
-            tile_looks = looks[rows]
-            tile_looks[len(landmarks) :, 0] = -np.inf
+            tile_affinities = affinities[rows]
+            tile_affinities[len(landmarks) :, 0] = -np.inf
             found, scores = model.shape.search(
-                regions.places[rows], tile_looks, model.absences, 1, (0, margin)
+                regions.places[rows], tile_affinities, model.absences, 1, (0, margin)
             )
             hypotheses.append(np.where(found < 0, -1, rows[found]))
             ratios.append(scores)

@@ -14,9 +14,12 @@ from partwise.imaging.octaves import Octaves
 NAMES = ("saliency", "colour contrast", "edge density", "straddling")
 STEP = 3  # pixels between the places that a window's edge may take
 _AREA = 222 * 166  # at which every picture is looked at
-_SALIENCY_SIDES = (24, 40, 64)
-_SURROUND, _RIM = 0.25, 0.2  # of a window's size, on each side
-_SUPERPIXELS, _SUPERPIXEL_SCALE = 128, 150
+_SALIENCY_SIDES = (24, 40, 64)  # of the squares in which saliency is measured
+_SURROUND = 0.25  # of a window's size, outside each side
+_RIM = 0.2  # and inside it
+_SUPERPIXELS = 128  # labels at the most
+_SUPERPIXEL_SCALE = 150  # Felzenszwalb and Huttenlocher's k
+_COLOURS = 6 * 4 * 4  # bins of brightness and of two tints
 
 
 def working_picture(picture: Octaves) -> Floats:
@@ -36,9 +39,7 @@ def _sums(integral: Doubles, boxes: Ints) -> Doubles:
 
 
 def _grown(boxes: Ints, share: float, limit: tuple[int, ...]) -> Ints:
-    margins = np.ceil(abs(share) * (boxes[:, 2:] - boxes[:, :2])).astype(np.int64) * int(
-        np.sign(share)
-    )
+    margins = (np.sign(share) * np.ceil(abs(share) * (boxes[:, 2:] - boxes[:, :2]))).astype(int)
     low = (boxes[:, :2] - margins).clip(0, limit)
     return np.hstack([low, np.maximum((boxes[:, 2:] + margins).clip(0, limit), low)])
 
@@ -54,7 +55,8 @@ def saliency_map(planes: Floats) -> Floats:
     ----------
     Hou and Zhang, "Saliency Detection: A Spectral Residual Approach", CVPR 2007.
     """
-    picture, (_, height, width) = Octaves(planes), planes.shape
+    picture = Octaves(planes)
+    _, height, width = planes.shape
     summed = np.zeros((height, width), np.float32)
     for side in _SALIENCY_SIDES:
         spectrum = np.fft.fft2(picture.crop((0, 0, width, height), side, side))
@@ -62,21 +64,17 @@ def saliency_map(planes: Floats) -> Floats:
         for axis in (1, 2):
             smooth = (smooth + np.roll(smooth, 1, axis) + np.roll(smooth, -1, axis)) / 3
         energy = np.sum(np.abs(np.fft.ifft2(spectrum * np.exp(-smooth))) ** 2, axis=0)
-        own = blur(energy.astype(np.float32), 1.0)
-        summed += Octaves(own[None] / (own.mean() + 1e-12)).crop((0, 0, side, side), height, width)[
-            0
-        ]
+        saliency = blur(energy.astype(np.float32), 1.0)[None]
+        saliency /= saliency.mean() + 1e-12
+        summed += Octaves(saliency).crop((0, 0, side, side), height, width)[0]
     summed /= len(_SALIENCY_SIDES)
     return summed
 
 
 def _integral_histograms(labels: Ints, count: int) -> Floats:
     """For each corner of the grid of steps, how often each label occurs above and to its left."""
-    rows, columns, depth = (
-        labels.shape[0] // STEP + 1,
-        labels.shape[1] // STEP + 1,
-        -(-count // LANES) * LANES,
-    )
+    rows, columns = (side // STEP + 1 for side in labels.shape)
+    depth = -(-count // LANES) * LANES
     y, x = np.indices(labels.shape) // STEP + 1
     out = aligned_zeros(rows, columns, depth)
     out.ravel()[:] = np.bincount(((y * columns + x) * depth + labels).ravel(), minlength=out.size)
@@ -87,14 +85,11 @@ def _integral_histograms(labels: Ints, count: int) -> Floats:
 def _inside(counts: Floats, boxes: Ints, row: int, lane: int) -> Lanes:
     _, columns, depth = counts.shape
     top, bottom = boxes[row, 1] * columns, boxes[row, 3] * columns
-    right = load(counts, (bottom + boxes[row, 2]) * depth + lane) - load(
-        counts, (top + boxes[row, 2]) * depth + lane
-    )
-    return (
-        right
-        - load(counts, (bottom + boxes[row, 0]) * depth + lane)
-        + load(counts, (top + boxes[row, 0]) * depth + lane)
-    )
+    left, right = boxes[row, 0], boxes[row, 2]
+    inside = load(counts, (bottom + right) * depth + lane)
+    inside -= load(counts, (top + right) * depth + lane)
+    inside -= load(counts, (bottom + left) * depth + lane)
+    return inside + load(counts, (top + left) * depth + lane)
 
 
 @kernel
@@ -104,11 +99,9 @@ def _contrast(counts: Floats, boxes: Ints, outer: Ints, scales: Doubles, out: Do
         sums = splat(0)
         for lane in range(0, counts.shape[2], LANES):
             inside = _inside(counts, boxes, row, lane)
-            own, other = (
-                inside * scales[row, 0],
-                (_inside(counts, outer, row, lane) - inside) * scales[row, 1],
-            )
-            sums += (own - other) * (own - other) / maximum(own + other, 1e-9)
+            window = inside * scales[row, 0]
+            surround = (_inside(counts, outer, row, lane) - inside) * scales[row, 1]
+            sums += (window - surround) * (window - surround) / maximum(window + surround, 1e-9)
         out[row] = total(sums) / 2
 
 
@@ -130,52 +123,40 @@ def _superpixels(lab: Doubles) -> tuple[Ints, int]:
     labels = felzenszwalb(lab, scale=_SUPERPIXEL_SCALE, sigma=0.6, min_size=30)
     # Small ones share labels with others that lie far away.
     ranks = np.argsort(np.argsort(-np.bincount(labels.ravel()), kind="stable"))
-    crowded = _SUPERPIXELS // 2 + np.arange(len(ranks)) % (_SUPERPIXELS // 2)
-    ranks = (
-        np.where(ranks < _SUPERPIXELS // 2, ranks, crowded) if len(ranks) > _SUPERPIXELS else ranks
-    )
+    if len(ranks) > _SUPERPIXELS:
+        half = _SUPERPIXELS // 2
+        ranks = np.where(ranks < half, ranks, half + np.arange(len(ranks)) % half)
     return ranks[labels], int(ranks.max()) + 1
 
 
 def measure(planes: Floats, windows: Ints) -> Doubles:
     """The cues of windows that are given in steps, in the order of `NAMES`."""
-    grey, limit = as_grey(planes), (planes.shape[2] // STEP, planes.shape[1] // STEP)
+    grey = as_grey(planes)
+    limit = planes.shape[2] // STEP, planes.shape[1] // STEP
     tints = planes[0] - planes[1], (planes[0] + planes[1]) / 2 - planes[2]
-    outer, inner, areas = (
-        _grown(windows, _SURROUND, limit),
-        _grown(windows, -_RIM, limit),
-        _areas(windows) * STEP**2,
-    )
+    outer, inner = _grown(windows, _SURROUND, limit), _grown(windows, -_RIM, limit)
+    areas = _areas(windows) * STEP**2
     around = np.maximum(_areas(outer) * STEP**2 - areas, 1)
+    rim = np.maximum(areas - _areas(inner) * STEP**2, 1)
+
+    def log_ratio(inside: Doubles, integral: Doubles, floor: float) -> Doubles:
+        surround = (_sums(integral, outer) - _sums(integral, windows)) / around
+        return np.log((inside + floor) / (surround + floor))
+
     salient = integral_image(saliency_map(planes))[::STEP, ::STEP]
-    on = _sums(salient, windows)
-    cues = [np.log((on / areas + 0.2) / ((_sums(salient, outer) - on) / around + 0.2))]
+    saliency = log_ratio(_sums(salient, windows) / areas, salient, 0.2)
+
     colours = (grey * (6 / 256)).astype(np.int64)
     for tint in tints:
         colours = 4 * colours + np.digitize(tint / (grey + 30), (-0.12, 0.04, 0.2))
-    cues.append(np.empty(len(windows)))
-    _contrast(
-        _integral_histograms(colours, 96),
-        windows,
-        outer,
-        1 / np.column_stack([areas, around]),
-        cues[-1],
-    )
-    edges = integral_image((find_edges(grey, contrast=0.03).lookup >= 0).astype(np.float32))[
-        ::STEP, ::STEP
-    ]
-    rim = np.maximum(areas - _areas(inner) * STEP**2, 1)
-    cues.append(
-        np.log(
-            ((_sums(edges, windows) - _sums(edges, inner)) / rim + 0.02)
-            / ((_sums(edges, outer) - _sums(edges, windows)) / around + 0.02)
-        )
-    )
-    cues.append(np.empty(len(windows)))
-    _straddle(
-        _integral_histograms(*_superpixels(np.dstack([grey, *tints]) / 255)),
-        windows,
-        cues[-1],
-    )
-    cues[-1] = 1 - cues[-1] / areas
-    return np.column_stack(cues)
+    contrast, straddling = np.empty((2, len(windows)))
+    scales = 1 / np.column_stack([areas, around])
+    _contrast(_integral_histograms(colours, _COLOURS), windows, outer, scales, contrast)
+
+    edge_map = find_edges(grey, contrast=0.03).lookup >= 0
+    edges = integral_image(edge_map.astype(np.float32))[::STEP, ::STEP]
+    edge_density = log_ratio((_sums(edges, windows) - _sums(edges, inner)) / rim, edges, 0.02)
+
+    superpixels = _integral_histograms(*_superpixels(np.dstack([grey, *tints]) / 255))
+    _straddle(superpixels, windows, straddling)
+    return np.column_stack([saliency, contrast, edge_density, 1 - straddling / areas])
