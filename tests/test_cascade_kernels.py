@@ -29,8 +29,8 @@ LBP = Path(skimage.data_dir) / "lbpcascade_frontalface_opencv.xml"
 
 def feature_values(windows, rectangles, weights):
     sums = [
-        [windows[..., y : y + h, x : x + w].sum(axis=(-2, -1)) for x, y, w, h in own]
-        for own in rectangles
+        [windows[..., y : y + h, x : x + w].sum(axis=(-2, -1)) for x, y, w, h in feature]
+        for feature in rectangles
     ]
     inner = windows[..., 1:-1, 1:-1]
     norms = inner.std(axis=(-2, -1)) * inner.shape[-1] * inner.shape[-2]
@@ -86,8 +86,8 @@ def test_the_scan_equals_walking_the_trees(stride, rng):
         cumulative=True,
     )
     passing = (first >= bars[0]) & (second >= bars[1])
-    for own in (cascade, cascade.independent()):
-        places, sums = own.scan(plane, (stride, stride), 1)
+    for variant in (cascade, cascade.independent()):
+        places, sums = variant.scan(plane, (stride, stride), 1)
         np.testing.assert_array_equal(places[:, ::-1], stride * np.argwhere(passing))
         np.testing.assert_allclose(sums, second[passing], atol=1e-5)
     judged = cascade.judge(windows.reshape(-1, 8, 10))
@@ -100,7 +100,7 @@ def test_the_best_stump_is_the_best_of_all(discrete, rng):
     positive = np.arange(90) < 40
     left = bins[:, None] < np.arange(1, BINS)[:, None]
     (a, b), (c, d) = (
-        [side @ (weights * own) for own in (positive, ~positive)] for side in (left, ~left)
+        [side @ (weights * kind) for kind in (positive, ~positive)] for side in (left, ~left)
     )
     losses = np.minimum(a + d, b + c) if discrete else np.sqrt(a * b) + np.sqrt(c * d)
     loss, feature, cut = best_stump(bins, np.arange(7), np.arange(90), positive, weights, discrete)
@@ -116,7 +116,7 @@ def test_boosting_selects_the_features_that_matter(depth, rate, rng):
     trees = [
         boost_once(bins, [np.arange(12)], positive, scores, depth, rate, rng) for _ in range(20)
     ]
-    assert {trees[0].features[0], *(own.features[0] for own in trees[1:4])} >= {3, 8}
+    assert {trees[0].features[0], *(tree.features[0] for tree in trees[1:4])} >= {3, 8}
     assert scores[positive].min() > scores[~positive].max()
 
 

@@ -27,7 +27,7 @@ def read_cascade(path: Path) -> CascadeDetector:
     except PartwiseError as error:
         raise PartwiseError(f"{path}: the cascade cannot be used: {error}.") from error
     label = path.stem.removeprefix("haarcascade_").removeprefix("lbpcascade_")
-    return CascadeDetector.from_opencv(cascade, label or "object")
+    return CascadeDetector._from_opencv(cascade, label or "object")
 
 
 def _numbers(node: Any, tag: str, count: int | None = None) -> list[float]:
@@ -37,12 +37,14 @@ def _numbers(node: Any, tag: str, count: int | None = None) -> list[float]:
         raise PartwiseError(f"<{tag}> holds something that is not a number") from error
     require(numbers, f"<{tag}> is missing")
     require(count in (None, len(numbers)), f"<{tag}> has {len(numbers)} numbers, not {count}")
-    require(all(abs(own) < 1e30 for own in numbers), f"<{tag}> holds a number that is out of range")
+    require(
+        all(abs(value) < 1e30 for value in numbers), f"<{tag}> holds a number that is out of range"
+    )
     return numbers
 
 
 def _haar_feature(node: Any) -> _Feature:
-    rectangles = [_numbers(own, ".", 5) for own in node.iterfind("rects/_")]
+    rectangles = [_numbers(row, ".", 5) for row in node.iterfind("rects/_")]
     require(1 <= len(rectangles) <= 3, f"a feature has {len(rectangles)} rectangles, not 1 to 3")
     padded = rectangles + [[0.0] * 5] * (3 - len(rectangles))
     return padded, (node.findtext("tilted") or "0").strip() != "0"
@@ -52,13 +54,13 @@ def _read_new(root: Any) -> Cascade:
     kind = (root.findtext("featureType") or "").strip()
     require(kind in ("HAAR", "LBP"), f"its features are {kind or 'not named'}, not HAAR or LBP")
     features = [
-        _haar_feature(own) if kind == "HAAR" else ([[*_numbers(own, "rect", 4), 0]] * 3, False)
-        for own in root.iterfind("features/_")
+        _haar_feature(node) if kind == "HAAR" else ([[*_numbers(node, "rect", 4), 0]] * 3, False)
+        for node in root.iterfind("features/_")
     ]
     stages = [
         (
             _numbers(stage, "stageThreshold", 1)[0],
-            [_tree(own, features, kind == "LBP") for own in stage.iterfind("weakClassifiers/_")],
+            [_tree(tree, features, kind == "LBP") for tree in stage.iterfind("weakClassifiers/_")],
         )
         for stage in root.iterfind("stages/_")
     ]
@@ -66,11 +68,9 @@ def _read_new(root: Any) -> Cascade:
 
 
 def _tree(tree: Any, features: list[_Feature], lbp: bool) -> list[_Node]:
-    numbers, leaves, step = (
-        _numbers(tree, "internalNodes"),
-        _numbers(tree, "leafValues"),
-        11 if lbp else 4,
-    )
+    numbers = _numbers(tree, "internalNodes")
+    leaves = _numbers(tree, "leafValues")
+    step = 11 if lbp else 4
     require(
         len(numbers) % step == 0, f"<internalNodes> has {len(numbers)} numbers, not {step} a node"
     )
@@ -86,14 +86,8 @@ def _tree(tree: Any, features: list[_Feature], lbp: bool) -> list[_Node]:
             f"a node names leaf {-min(sides)}, but its tree has {len(leaves)}",
         )
         values = [0.0 if side > 0 else leaves[-side] for side in sides]
-        nodes.append(
-            (
-                features[feature],
-                numbers[start + 3 : start + step],
-                [max(own, 0) for own in sides],
-                values,
-            )
-        )
+        children = [max(side, 0) for side in sides]
+        nodes.append((features[feature], numbers[start + 3 : start + step], children, values))
     return nodes
 
 
@@ -103,7 +97,7 @@ def _read_old(root: Any) -> Cascade:
         straight = (stage.findtext("next") or "-1").strip() == "-1"
         require(straight, f"stage {number} branches; convert it to a plain chain of stages")
         trees = [
-            [_old_node(own) for own in tree.iterfind("_")] for tree in stage.iterfind("trees/_")
+            [_old_node(node) for node in tree.iterfind("_")] for tree in stage.iterfind("trees/_")
         ]
         stages.append((_numbers(stage, "stage_threshold", 1)[0], trees))
     return _assemble(_numbers(root, "size", 2), stages)
@@ -121,10 +115,11 @@ def _old_node(node: Any) -> _Node:
 
 
 def _assemble(size: list[float], stages: list[tuple[float, list[list[_Node]]]]) -> Cascade:
-    trees = [tree for _, own in stages for tree in own]
+    trees = [tree for _, stage in stages for tree in stage]
     require(any(trees), "it has no stages")
     features, tests, children, leaves = zip(*(node for tree in trees for node in tree), strict=True)
-    rectangles, table = np.array([own for own, _ in features]), np.array(tests)
+    rectangles = np.array([rows for rows, _ in features])
+    table = np.array(tests)
     words = table.clip(-(2**31), 2**32).astype(np.int64)[: None if table.shape[1] > 1 else 0]
     return Cascade(
         (int(size[0]), int(size[1])),
@@ -135,14 +130,27 @@ def _assemble(size: list[float], stages: list[tuple[float, list[list[_Node]]]]) 
         np.array(children, float).clip(-1, 1e9).astype(np.int64),
         np.array(leaves, np.float32),
         np.cumsum([len(tree) for tree in trees]),
-        np.cumsum([len(own) for _, own in stages]),
+        np.cumsum([len(stage) for _, stage in stages]),
         np.array([threshold for threshold, _ in stages], np.float32) - _SLACK,
         (words[..., None] >> np.arange(32) & 1).astype(bool).reshape(-1, 256),
     )
 
 
 def export(model: Any, path: PathLike, label: str | None = None) -> None:
-    """Write a cascade for ``cv2.CascadeClassifier``. Of several classes, name one."""
+    """Write a cascade for ``cv2.CascadeClassifier``.
+
+    Parameters
+    ----------
+    model : CascadeDetector
+        With one window shape for the class.
+    path : str or Path
+    label : str, optional
+        The class to write, if the model has several.
+
+    Examples
+    --------
+    >>> pw.export(pw.load("face"), "face.xml")
+    """
     require(
         isinstance(model, CascadeDetector),
         f"Only a cascade can be written for OpenCV, not {model.method}. Train with --method "
@@ -153,13 +161,13 @@ def export(model: Any, path: PathLike, label: str | None = None) -> None:
         label or len(model.classes_) == 1, f"A file holds one class. Choose with --label: {names}."
     )
     require(label in (None, *model.classes_), f"The model has no class {label!r}. It has: {names}.")
-    views = [own for own in model.views_ if label in (None, model.classes_[own.label])]
+    views = [view for view in model.views_ if label in (None, model.classes_[view.label])]
     require(
         len(views) == 1,
         f"The class has {len(views)} window shapes, but a file holds one. Train with --set "
         "shapes=1.",
     )
-    document = _document(model.for_opencv(views[0]).independent())
+    document = _document(model._for_opencv(views[0]).independent())
     indent(document)
     with replacing(path) as stream:
         stream.write(b'<?xml version="1.0"?>\n' + tostring(document) + b"\n")
@@ -167,13 +175,14 @@ def export(model: Any, path: PathLike, label: str | None = None) -> None:
 
 def _add(parent: Element, tag: str, *values: Any) -> Element:
     node = SubElement(parent, tag)
-    words = (f"{own:.9e}" if isinstance(own, np.floating) else str(own) for own in values)
+    words = (f"{value:.9e}" if isinstance(value, np.floating) else str(value) for value in values)
     node.text = " ".join(words) or None
     return node
 
 
 def _document(cascade: Cascade) -> Element:
-    document, lbp = Element("opencv_storage"), len(cascade.subsets) > 0
+    document = Element("opencv_storage")
+    lbp = len(cascade.subsets) > 0
     root = SubElement(document, "cascade", type_id="opencv-cascade-classifier")
     counts = np.diff(cascade.stage_ends, prepend=0)
     _add(root, "stageType", "BOOST")

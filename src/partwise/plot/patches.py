@@ -15,13 +15,15 @@ from partwise.scanners.patches.haar import corners_of
 from partwise.scanners.patches.patch_detector import PatchDetector
 from partwise.scanners.patches.patch_view import PatchView
 
-_FIRST_FEATURES, _COLUMNS = 10, 6
+_FIRST_FEATURES = 10  # that are drawn one by one
+_COLUMNS = 6
 _ADDED_FEATURES = 200  # later ones only correct these, and look like noise
 
 
 def expected_window(cascade: Cascade) -> Doubles:
     """Each early, upright feature's pattern, added in the direction that raises the score."""
-    picture, values = np.zeros(cascade.size[::-1]), cascade.leaves.astype(float)
+    picture = np.zeros(cascade.size[::-1])
+    values = cascade.leaves.astype(float)
     starts = np.repeat(np.append(0, cascade.tree_ends[:-1]), np.diff(cascade.tree_ends, prepend=0))
     for node in reversed(range(len(values))):
         below = values[starts[node] + cascade.children[node]].mean(axis=1)
@@ -49,7 +51,8 @@ def draw_cascades(model: PatchDetector) -> Figure:
     ]
     figure, grid = panels(titles, _COLUMNS, 1.9, 2.2)
     for number, view in enumerate(model.views_):
-        cascade, (*pictures, stages) = view.cascade, grid[number * len(names) :][: len(names)]
+        cascade = view.cascade
+        *pictures, stages = grid[number * len(names) :][: len(names)]
         expected = expected_window(cascade)
         for node, axes in enumerate(pictures, -1):
             axes.imshow(expected, "gray", extent=(0, *cascade.size, 0), interpolation="bicubic")
@@ -66,10 +69,8 @@ def _draw_feature(axes: Axes, cascade: Cascade, node: int) -> None:
     rectangles, weights = cascade.rectangles[node], cascade.weights[node]
     if len(cascade.subsets):
         steps = np.pad(np.indices((3, 3)).reshape(2, -1).T, ((0, 0), (0, 2)))
-        rectangles, weights = (
-            rectangles[0] + steps * np.roll(rectangles[0], 2),
-            np.sign(np.abs(np.arange(9) - 4) - 0.5),
-        )
+        rectangles = rectangles[0] + steps * np.roll(rectangles[0], 2)
+        weights = np.where(np.arange(9) == 4, -1, 1)
     corners = np.stack(corners_of(rectangles, bool(cascade.tilted[node])), axis=-1)[:, [0, 1, 3, 2]]
     for ring, weight in zip(corners, weights, strict=True):
         if weight:
@@ -93,8 +94,8 @@ def _sheet(model: PatchDetector, pictures_of: Any, colours: str = "gray") -> Fig
 def draw_prototypes(model: PatchDetector) -> Figure:
     """The clusters' means: the object's first, then those of its look-alikes."""
 
-    def pictures(view: PatchView, own: Any) -> list[tuple[str, Doubles]]:
-        means = (own.means @ own.basis.T).reshape(-1, *view.cascade.size[::-1])
+    def pictures(view: PatchView, prototypes: Any) -> list[tuple[str, Doubles]]:
+        means = (prototypes.means @ prototypes.basis.T).reshape(-1, *view.cascade.size[::-1])
         return [(f"prototype {number}", mean) for number, mean in enumerate(means, 1)]
 
     return _sheet(model, pictures)
@@ -103,12 +104,13 @@ def draw_prototypes(model: PatchDetector) -> Figure:
 def draw_networks(model: PatchDetector) -> Figure:
     """The first network's hidden units, added up by the kind of their receptive field."""
 
-    def pictures(view: PatchView, own: Any) -> list[tuple[str, Doubles]]:
-        network, shape = own.networks[0], view.cascade.size[::-1]
+    def pictures(view: PatchView, committee: Any) -> list[tuple[str, Doubles]]:
+        network = committee.networks[0]
+        shape = view.cascade.size[::-1]
         units = (network.hidden * network.output[:, 0]).T.reshape(26, -1, *shape)
         kinds = {"quarters": units[:4], "small squares": units[4:20], "stripes": units[20:]}
         strongest = np.argsort(-np.abs(units).sum(axis=(2, 3)), axis=None)[: 2 * _COLUMNS - 3]
-        return [(name, own.sum(axis=(0, 1))) for name, own in kinds.items()] + [
+        return [(name, kind.sum(axis=(0, 1))) for name, kind in kinds.items()] + [
             (f"unit {number + 1}", units.reshape(-1, *shape)[number]) for number in strongest
         ]
 
@@ -118,11 +120,14 @@ def draw_networks(model: PatchDetector) -> Figure:
 def draw_tables(model: PatchDetector) -> Figure:
     """For each subband, how much the tables that read each coefficient can change the score."""
 
-    def pictures(_: PatchView, own: Any) -> list[tuple[str, Doubles]]:
+    def pictures(_: PatchView, tables: Any) -> list[tuple[str, Doubles]]:
         members = np.concatenate(attributes())
-        spreads = np.repeat(own.ratios.std(axis=1), members.shape[1])
-        say = np.bincount(members.ravel(), spreads) / np.maximum(np.bincount(members.ravel()), 1)
-        bands = np.split(say, np.cumsum([BANDS[0] ** 2, *np.repeat(np.square(BANDS), 2)]))[1:-1]
+        spreads = np.repeat(tables.ratios.std(axis=1), members.shape[1])
+        readers = np.maximum(np.bincount(members.ravel()), 1)
+        influence = np.bincount(members.ravel(), spreads) / readers
+        bands = np.split(influence, np.cumsum([BANDS[0] ** 2, *np.repeat(np.square(BANDS), 2)]))[
+            1:-1
+        ]
         titles = [
             f"{way} edges,\n{SIDE // side} px" for side in BANDS for way in ("level", "upright")
         ]

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
+from msgspec import Meta
 
 from partwise.core.arrays import Doubles
 from partwise.core.errors import require
@@ -31,51 +32,69 @@ class CascadeDetector(PatchDetector):
 
     A feature is a difference of rectangle sums, over the window's standard deviation. AdaBoost
     selects features for ``F(x) = sum_t h_t(x)``, and a window must reach a threshold at the end
-    of every stage. Each stage learns from the false alarms of those before it.
+    of every stage. Each stage learns from the false positives of those before it.
 
     Parameters
     ----------
-    boosting : "real" gives each leaf its own confidence, and carries the sum from stage to stage.
+    boosting : {"real", "discrete"}, default "real"
+        "real" gives each leaf its own confidence, and carries the sum from stage to stage.
         "discrete" has the paper's voting stumps, its features, and stages that start anew.
-    depth : of the later trees, 1 or 2
-    trees : the most in all. Default: from the number of objects.
-    shapes : the number of window shapes in each class. Default: from the boxes.
-    side : the root of an object's area in its window, in pixels. Default: 18 to 30, by the boxes.
-    mirror : whether mirror images belong to the class. Default: yes, unless the labels say
-        otherwise.
-    opencv : search and group windows as OpenCV does. So do a cascade that was read from OpenCV's
+    depth : int, default 2
+        Of the later trees, 1 or 2.
+    trees : int, optional
+        The most in all. Default: from the number of objects.
+    opencv : bool, default False
+        Search and group windows as OpenCV does. So do a cascade that was read from OpenCV's
         XML, and any call of `detect` with ``min_neighbours``.
-    seed : the same seed gives the same model, with any number of jobs.
+    shapes : int, optional
+        The number of window shapes in each class, 1 to 8. Default: from the boxes.
+    side : int, optional
+        The root of an object's area in its window, 10 to 48 px. Default: 18 to 30, by the boxes.
+    mirror : bool, optional
+        Whether mirror images belong to the class. Default: yes, unless the labels say otherwise.
+    seed : int, default 0
+        The same seed gives the same model, with any number of jobs.
+    stages : tuple of {"rescore", "outline", "landmarks"}, default ()
+        Further steps to learn after the method's own, in order.
 
     Attributes
     ----------
-    views_ : a `PatchView` for each window shape, which holds its `Cascade`
+    views_ : list of PatchView
+        For each window shape, its cascade.
 
     References
     ----------
     Viola and Jones, "Robust Real-Time Face Detection", IJCV 57(2), 2004. Bourdev and Brandt,
     "Robust Object Detection via Soft Cascade", CVPR 2005.
+
+    Examples
+    --------
+    >>> model = pw.CascadeDetector(side=12, trees=20)
+    >>> model.fit(pw.read_dataset("train.json")[:1]).classes_
+    ['flag']
     """
 
     method: ClassVar[str] = "cascade"
     groups_windows: ClassVar[bool] = True
 
-    boosting: str = "real"
-    depth: int = 2
-    trees: int | None = None
+    boosting: Literal["real", "discrete"] = "real"
+    depth: Annotated[int, Meta(ge=1, le=2)] = 2
+    trees: Annotated[int, Meta(ge=1)] | None = None
     opencv: bool = False
 
     @classmethod
     def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Discrete AdaBoost on stumps, in stages that each grow until they reject enough."""
-        recipe: dict[str, Any] = {"boosting": "discrete", "depth": 1, "shapes": 1}
-        return recipe
+        return {"boosting": "discrete", "depth": 1, "shapes": 1}
 
     @classmethod
-    def from_opencv(cls, cascade: Cascade, label: str) -> Self:
-        model, box = cls(opencv=True), np.array([0.0, 0, *cascade.size])
+    def _from_opencv(cls, cascade: Cascade, label: str) -> Self:
+        model = cls(opencv=True)
+        box = np.array([0.0, 0, *cascade.size])
         model.views_ = [PatchView(0, box, cascade.size[1], OPENCV_CONTRAST, cascade)]
-        model.classes_, model.rules_, model.threshold_ = [label], [ClassRule()], 0.5
+        model.classes_ = [label]
+        model.rules_ = [ClassRule()]
+        model.threshold_ = 0.5
         return model
 
     def _recipe(self, mirror: bool) -> PatchRecipe:
@@ -83,37 +102,28 @@ class CascadeDetector(PatchDetector):
             not self.opencv, "opencv is for detection. Train without it, and set it afterwards."
         )
         paper = self.boosting == "discrete"
-        require(
-            paper or self.boosting == "real",
-            f"boosting is {self.boosting!r}, not 'real' or 'discrete'.",
-        )
-        require(self.depth in (1, 2), f"depth is {self.depth}, not 1 or 2.")
-        require(self.trees is None or self.trees >= 1, f"trees is {self.trees}, not 1 or more.")
-        depth = 1 if paper else self.depth
         return PatchRecipe(
-            mirror=mirror, seed=self.seed, paper=paper, depth=depth, trees=self.trees
+            mirror=mirror, seed=self.seed, paper=paper, depth=self.depth, trees=self.trees
         )
 
-    def for_opencv(self, view: PatchView) -> Cascade:
+    def _for_opencv(self, view: PatchView) -> Cascade:
         """A view's cascade with a higher last threshold: OpenCV counts, and does not score."""
-        wanted = (
-            self.rules_[view.label].raw_score(self.thresholds_[self.classes_[view.label]])
-            - _GROUP_MARGIN
-        )
+        score = self.rules_[view.label].raw_score(self.thresholds_[self.classes_[view.label]])
+        last = view.zero + view.unit * (score - _GROUP_MARGIN)
         thresholds = view.cascade.stage_thresholds.copy()
-        if not view.cascade.cumulative or view.zero + view.unit * wanted <= thresholds[-1]:
+        if not view.cascade.cumulative or last <= thresholds[-1]:
             return view.cascade
-        thresholds[-1] = view.zero + view.unit * wanted
+        thresholds[-1] = last
         return replace(view.cascade, stage_thresholds=thresholds)
 
     def _grouped(self, view: PatchView, picture: Octaves, search: SearchOptions) -> Candidates:
         """Scores here are the logarithm of a group's size, a little more for a clear pass."""
-        boxes, margins = raw_windows(self.for_opencv(view), picture, search)
-        counts, least = np.ones(len(boxes), np.int64), search.min_neighbours
+        boxes, margins = raw_windows(self._for_opencv(view), picture, search)
+        counts = np.ones(len(boxes), np.int64)
+        least = search.min_neighbours
         if least is None:
-            least = math.floor(
-                min(_USUAL_GROUP * search.threshold / (1 + 1e-9 - search.threshold), 1e6) - 0.01
-            )
+            odds = search.threshold / (1 + 1e-9 - search.threshold)
+            least = math.floor(min(_USUAL_GROUP * odds, 1e6) - 0.01)
         if search.min_neighbours != 0:
             boxes, counts, margins = group_windows(boxes, margins, least)
         scores = np.log((counts + margins / (margins + 1.0001)) / _USUAL_GROUP)

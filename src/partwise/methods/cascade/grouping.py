@@ -9,11 +9,11 @@ _TOLERANCE = 0.2  # of a box's size
 
 
 @step
-def _root(parents: Ints, own: int) -> int:
-    while parents[own] != own:
-        parents[own] = parents[parents[own]]
-        own = parents[own]
-    return own
+def _root(parents: Ints, node: int) -> int:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
 
 
 @kernel
@@ -57,10 +57,12 @@ def group_windows(boxes: Doubles, scores: Doubles, more_than: int) -> tuple[Doub
     A group that lies inside a larger and stronger one is dropped.
     """
     order = np.argsort(boxes[:, 0], kind="stable")
-    boxes, parents = boxes[order], np.arange(len(boxes))
+    boxes = boxes[order]
+    parents = np.arange(len(boxes))
     _link(boxes, parents)
     _, groups, counts = np.unique(parents, return_inverse=True, return_counts=True)
-    sums, best = np.zeros((len(counts), 4), np.float32), np.full(len(counts), -np.inf)
+    sums = np.zeros((len(counts), 4), np.float32)
+    best = np.full(len(counts), -np.inf)
     np.add.at(sums, groups, np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]))
     np.maximum.at(best, groups, scores[order])
     means = np.rint(sums * (1 / counts.astype(np.float32))[:, None]).astype(np.float64)

@@ -1,6 +1,7 @@
 """Running a cascade on exactly the windows that ``cv2.CascadeClassifier`` looks at."""
 
 import math
+from itertools import compress
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from partwise.imaging.octaves import Octaves
 from partwise.imaging.resample import interpolate
 from partwise.scanners.patches.cascade import Cascade
 from partwise.scanners.patches.patch_training import OPENCV_CONTRAST
-from partwise.scanners.patches.patch_view import split_rows
+from partwise.scanners.patches.patch_view import band_rows
 from partwise.search.filter_bank import MAX_ENLARGEMENT
 
 SCALE_STEP = 1.1
@@ -30,45 +31,46 @@ def _grey(planes: Floats) -> Floats:
 
 def _factors(size: Size, window: Size, search: SearchOptions) -> list[np.float32]:
     """By how much each level is shrunk. OpenCV never enlarges, but we do if asked."""
-    step, least = search.scale_step or SCALE_STEP, search.min_size or window[1]
+    step = search.scale_step or SCALE_STEP
+    least = search.min_size or window[1]
     factor = step ** math.ceil(math.log(np.clip(least / window[1], 1 / MAX_ENLARGEMENT, 1), step))
     factors = []
     while round(window[0] * factor) <= size[0] and round(window[1] * factor) <= size[1]:
         factors.append(np.float32(factor))
         factor *= step
-    heights = [round(window[1] * own) for own in factors]
-    wanted = [least <= own <= (search.max_size or math.inf) for own in heights]
-    if heights and not any(wanted):
+    heights = [round(window[1] * factor) for factor in factors]
+    in_range = [least <= height <= (search.max_size or math.inf) for height in heights]
+    if heights and not any(in_range):
         return [factors[int(np.abs(np.subtract(heights, least)).argmin())]]
-    return [own for own, keep in zip(factors, wanted, strict=True) if keep]
+    return list(compress(factors, in_range))
 
 
 def raw_windows(
     cascade: Cascade, picture: Octaves, search: SearchOptions
 ) -> tuple[Doubles, Doubles]:
     """The boxes of the windows that pass, and by how much they pass the last stage."""
-    grey, window, bands = _grey(picture.planes), cascade.size, []
+    grey = _grey(picture.planes)
+    window = cascade.size
+    bands = []
     stripes = 0
-    for factor in _factors((picture.width, picture.height), window, search):
-        width, height = (
-            round(np.float32(side) / factor) for side in (picture.width, picture.height)
-        )
-        stride, starts = 1 if factor >= 2 else 2, height + 1 - window[1]
+    for factor in _factors(picture.size, window, search):
+        width, height = (round(np.float32(side) / factor) for side in picture.size)
+        stride = 1 if factor >= 2 else 2
+        starts = height + 1 - window[1]
         # Rounding in OpenCV's stripes can leave out the last row of windows.
         stripes = stripes or max(math.ceil((width + 1 - window[0]) / _STRIPE), 1)
         starts = min(starts, stripes * max(math.ceil(starts // stride / stripes), 1) * stride)
-        for top, rows in split_rows(starts + window[1] - 1, width, window[1], stride):
-            bands.append((factor, (width, height), stride, top, rows))
+        for rows in band_rows(starts + window[1] - 1, width, window[1], stride):
+            bands.append((factor, (width, height), stride, rows.start, rows.length))
     contrast = 0 if len(cascade.subsets) else OPENCV_CONTRAST
 
-    def look(band: tuple[np.float32, Size, int, int, int]) -> Doubles:
+    def scan_band(band: tuple[np.float32, Size, int, int, int]) -> Doubles:
         factor, size, stride, top, rows = band
         plane = interpolate(grey, size, top, rows)[0]
         places, sums = cascade.scan(plane, (stride, stride), contrast, skip=True)
         corners = np.rint((places + np.array([0, top])).astype(np.float32) * factor)
-        return np.column_stack(
-            [corners, corners + np.rint(np.array(window, np.float32) * factor), sums]
-        )
+        extent = np.rint(np.array(window, np.float32) * factor)
+        return np.column_stack([corners, corners + extent, sums])
 
-    found = np.concatenate([np.empty((0, 5)), *parallel_map(look, bands, search.jobs)])
+    found = np.concatenate([np.empty((0, 5)), *parallel_map(scan_band, bands, search.jobs)])
     return found[:, :4], found[:, 4] - cascade.stage_thresholds[-1]

@@ -1,14 +1,13 @@
 """The detector with small networks of local receptive fields."""
 
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
+from msgspec import Meta
 
 from partwise.core.arrays import Bools, Doubles, Floats
-from partwise.core.boxes import Size, rotation
-from partwise.core.errors import require
+from partwise.core.boxes import Size, around
 from partwise.core.model_file import ModelFile
 from partwise.core.workers import parallel_map
 from partwise.detect.candidates import Candidates
@@ -17,22 +16,25 @@ from partwise.imaging.octaves import Octaves
 from partwise.scanners.patches.cascade import Cascade
 from partwise.scanners.patches.lighting import correct_lighting
 from partwise.scanners.patches.network import Network
-from partwise.scanners.patches.patch_detector import PatchDetector
+from partwise.scanners.patches.patch_detector import GatedDetector
 from partwise.scanners.patches.patch_examples import warp_patches
-from partwise.scanners.patches.patch_training import PatchRecipe, labelled_rows
+from partwise.scanners.patches.patch_training import labelled_rows
 from partwise.scanners.patches.patch_view import (
     STRIDE,
     Band,
     PatchClassifier,
     Patches,
     PatchView,
+    batches,
     cut_patches,
 )
-from partwise.scanners.patches.storage import network_arrays, unpack_network
+from partwise.training.augment import window_matrices
 
-_STEPS = 1200
-_DIRECTIONS = np.radians(np.arange(0, 360, 10))
-_ROUTER_UNITS, _ROUTER_VIEWS = 64, 20_000
+_STEPS = 1200  # of training, in each round
+_DIRECTIONS = np.radians(np.arange(0, 360, 10))  # of the router's outputs
+_ROUTER_UNITS = 64  # hidden ones
+_ROUTER_VIEWS = 20_000  # turned windows that it learns from
+_ANGLE_SLACK = 5  # degrees by which a routed window may lie outside the range that is sought
 
 
 def receptive_fields(height: int, width: int, copies: int) -> Bools:
@@ -64,41 +66,39 @@ class Committee:
         votes = 1 + np.tanh(self.router(correct_lighting(windows)) / 2)
         return np.degrees(np.angle(votes @ np.exp(1j * _DIRECTIONS)))
 
-    def arrays(self) -> dict[str, NDArray[Any]]:
-        arrays = network_arrays("router", self.router) if self.router else {}
-        for number, network in enumerate(self.networks):
-            arrays |= network_arrays(f"network.{number}", network)
-        return arrays
+    def write(self, file: ModelFile) -> None:
+        file.put_all("network", self.networks)
+        if self.router:
+            file.part("router").put(self.router)
 
 
-def _about_middles(degrees: Doubles, middles: Doubles, size: Size) -> Doubles:
-    """Matrices for windows that are turned about these points."""
-    linear = rotation(degrees)
-    return np.concatenate([linear, (middles - linear @ np.divide(size, 2))[..., None]], axis=2)
+def _turned_patches(plane: Floats, middles: Doubles, degrees: Doubles, size: Size) -> Patches:
+    boxes = around(middles, np.broadcast_to(size, middles.shape))
+    matrices = window_matrices(boxes, np.array([0.0, 0, *size]), turns=degrees)
+    return warp_patches(Octaves(plane[None]), matrices, size)
 
 
 def _learn_router(positives: Patches, rng: np.random.Generator) -> Network:
-    count, (_, height, width) = min(_ROUTER_VIEWS, 4 * len(positives)), positives.shape
-    degrees, picks = rng.uniform(0, 360, count), rng.integers(len(positives), size=count)
+    _, height, width = positives.shape
+    count = min(_ROUTER_VIEWS, 4 * len(positives))
+    degrees = rng.uniform(0, 360, count)
+    picks = rng.integers(len(positives), size=count)
     # The corners of a turned window show its neighbours in the stack, which serve as background.
     margin = max(height, width) // 4 + 1
     stack = np.pad(positives[picks], ((0, 0), (0, 0), (margin, margin)), mode="reflect")
     middles = np.column_stack(
         [np.full(count, margin + width / 2), height * (np.arange(count) + 0.5)]
     )
-    picture = Octaves(stack.reshape(1, count * height, -1).astype(np.float32))
-    turned = warp_patches(
-        picture, _about_middles(-degrees, middles, (width, height)), (width, height)
-    )
-    targets = np.exp(6 * (np.cos(np.radians(degrees)[:, None] - _DIRECTIONS) - 1)).astype(
-        np.float32
-    )
+    plane = stack.reshape(count * height, -1).astype(np.float32)
+    turned = _turned_patches(plane, middles, -degrees, (width, height))
+    cosines = np.cos(np.radians(degrees)[:, None] - _DIRECTIONS)
+    targets = np.exp(6 * (cosines - 1)).astype(np.float32)
     router = Network.random(np.ones((height * width, _ROUTER_UNITS), bool), len(_DIRECTIONS), rng)
     return router.trained(correct_lighting(turned), targets, _STEPS, rng)
 
 
 @dataclass(kw_only=True, eq=False)
-class RowleyDetector(PatchDetector):
+class RowleyDetector(GatedDetector):
     """Correct each window's lighting, and let small networks arbitrate.
 
     A hidden unit sees a quarter, a small square or a stripe of the window. With networks ``n``::
@@ -107,37 +107,53 @@ class RowleyDetector(PatchDetector):
 
     Parameters
     ----------
-    networks : how many must agree
-    copies : hidden units for each of the 26 receptive fields
-    router : also learn a network that tells a window's angle. A search over ``angles`` then turns
+    networks : int, default 2
+        How many must agree, 1 to 8.
+    copies : int, default 5
+        Hidden units for each of the 26 receptive fields, 1 to 32.
+    router : bool, default False
+        Also learn a network that tells a window's angle. A search over ``angles`` then turns
         each window upright, where it would otherwise scan the picture once for each angle.
-    gate : first reject most windows with a cascade of 45 Haar-like features.
+    gate : bool, default True
+        First reject most windows with a cascade of 45 Haar-like features. The paper does not.
+    shapes : int, optional
+        The number of window shapes in each class, 1 to 8. Default: from the boxes.
+    side : int, optional
+        The root of an object's area in its window, 10 to 48 px. Default: 18 to 30, by the boxes.
+    mirror : bool, optional
+        Whether mirror images belong to the class. Default: yes, unless the labels say otherwise.
+    seed : int, default 0
+        The same seed gives the same model, with any number of jobs.
+    stages : tuple of {"rescore", "outline", "landmarks"}, default ()
+        Further steps to learn after the method's own, in order.
 
-    The other settings are `CascadeDetector`'s.
+    Attributes
+    ----------
+    views_ : list of PatchView
+        For each window shape, its gate and its networks.
 
     References
     ----------
     Rowley, Baluja and Kanade, "Neural Network-Based Face Detection", PAMI 20(1), 1998, and
     "Rotation Invariant Neural Network-Based Face Detection", CVPR 1998.
+
+    Examples
+    --------
+    >>> model = pw.RowleyDetector(side=12, networks=1, copies=1)
+    >>> model.fit(pw.read_dataset("train.json")[:1]).classes_
+    ['flag']
     """
 
     method: ClassVar[str] = "rowley"
 
-    networks: int = 2
-    copies: int = 5
+    networks: Annotated[int, Meta(ge=1, le=8)] = 2
+    copies: Annotated[int, Meta(ge=1, le=32)] = 5
     router: bool = False
-    gate: bool = True
 
     @classmethod
     def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Two networks of 78 hidden units at every window, and the router."""
-        recipe: dict[str, Any] = {"copies": 3, "router": True, "gate": False, "shapes": 1}
-        return recipe
-
-    def _recipe(self, mirror: bool) -> PatchRecipe:
-        require(self.networks in range(1, 9), f"networks is {self.networks}, not 1 to 8.")
-        require(self.copies in range(1, 33), f"copies is {self.copies}, not 1 to 32.")
-        return PatchRecipe(mirror=mirror, seed=self.seed, learn=self._learn, gate=self.gate)
+        return {"copies": 3, "router": True, "gate": False, "shapes": 1}
 
     def _learn(
         self, positives: Patches, negatives: Patches, earlier: Any, rng: np.random.Generator
@@ -148,17 +164,16 @@ class RowleyDetector(PatchDetector):
             networks = [Network.random(fields, 1, rng) for _ in range(self.networks)]
             earlier = Committee(networks, _learn_router(positives, rng) if self.router else None)
         steps = min(_STEPS, len(rows) // 24)
-        return replace(
-            earlier, networks=[own.trained(rows, targets, steps, rng) for own in earlier.networks]
-        )
+        networks = [network.trained(rows, targets, steps, rng) for network in earlier.networks]
+        return Committee(networks, earlier.router)
 
     def _restore(self, file: ModelFile, size: Size) -> PatchClassifier:
         pixels = size[0] * size[1]
-        require(self.networks in range(1, 9), "its number of networks is out of range")
-        return Committee(
-            [unpack_network(file.part(f"network.{k}"), pixels, 1) for k in range(self.networks)],
-            unpack_network(file.part("router"), pixels, len(_DIRECTIONS)) if self.router else None,
-        )
+        networks = file.get_all(Network, "network", [{}] * self.networks, inputs=pixels, outputs=1)
+        if not self.router:
+            return Committee(networks)
+        router = file.part("router").get(Network, inputs=pixels, outputs=len(_DIRECTIONS))
+        return Committee(networks, router)
 
     def _propose(self, picture: Octaves, search: SearchOptions, floors: Doubles) -> Candidates:
         if self.router and search.angles:  # one routed scan serves all angles
@@ -170,25 +185,22 @@ class RowleyDetector(PatchDetector):
     ) -> Candidates:
         if not (self.router and search.angles):
             return super()._windows(view, picture, search, jobs)
-        (least, most), size, committee = search.angles, view.cascade.size, view.classifier
+        least, most = np.add(search.angles, [-_ANGLE_SLACK, _ANGLE_SLACK])
+        size = view.cascade.size
+        committee = view.classifier
         assert isinstance(committee, Committee)
 
         def route(band: Band) -> Doubles:
-            plane, rows = band.pixels(picture), [np.empty((0, 6))]
+            plane = band.pixels(picture)
             every, _ = Cascade(size).scan(plane, (STRIDE, STRIDE), view.least_contrast)
-            for places in np.split(every, range(1024, len(every), 1024)):
-                angles = (
-                    (committee.angles(cut_patches(plane, places, size)) - least + 5) % 360
-                    + least
-                    - 5
-                )
-                places, angles = places[angles <= most + 5], angles[angles <= most + 5]
-                matrices = _about_middles(
-                    angles, np.add(places, np.divide(size, 2), dtype=float), size
-                )
-                scores = view.judge(warp_patches(Octaves(plane[None]), matrices, size))
+            rows = []
+            for batch in batches(every):
+                angles = (committee.angles(cut_patches(plane, batch, size)) - least) % 360 + least
+                places, angles = batch[angles <= most], angles[angles <= most]
+                middles = np.add(places, np.divide(size, 2), dtype=float)
+                scores = view.judge(_turned_patches(plane, middles, angles, size))
                 table = np.column_stack([view.boxes(band, places), view.scaled(scores), angles])
-                rows.append(table[scores > view.floor])
+                rows.append(table[view.passes(scores)])
             return np.concatenate(rows)
 
         bands = view.bands(picture, search.scale_step, search.min_size, search.max_size)

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,17 +12,19 @@ from partwise.core.boxes import Size
 from partwise.core.kernel import kernel
 from partwise.core.lanes import peek
 from partwise.core.model_file import ModelFile
+from partwise.core.schema import Shape
 from partwise.learn.regression import sigmoid
-from partwise.scanners.patches.patch_detector import PatchDetector
-from partwise.scanners.patches.patch_training import PatchRecipe, labelled_rows
+from partwise.scanners.patches.patch_detector import GatedDetector
+from partwise.scanners.patches.patch_training import labelled_rows
 from partwise.scanners.patches.patch_view import PatchClassifier, Patches
 
 SIDE = 32  # to which a window is resampled
 BANDS = (4, 8, 16)  # the sides of the subbands, coarse to fine
 _GROUP = 6  # coefficients of three levels each make one pattern
 _PATTERNS = 3**_GROUP
-_PASSES, _RATE, _PRIOR = 2, 0.12, 1.0
-_MISS = 0.001
+_PASSES = 2  # over the tables
+_RATE = 0.12  # by which each update of a table is shrunk
+_MISS = 0.001  # of the positives, that may fall behind after a level
 
 
 @functools.cache
@@ -65,7 +67,8 @@ def attributes() -> list[Ints]:
 
     They are neighbours within a band, across the two orientations, and across two levels.
     """
-    start, bands = BANDS[0] ** 2, []
+    start = BANDS[0] ** 2
+    bands = []
     for side in BANDS:
         bands.append(start + np.arange(2 * side * side).reshape(2, side, side))
         start += 2 * side * side
@@ -74,7 +77,8 @@ def attributes() -> list[Ints]:
         view = np.lib.stride_tricks.sliding_window_view(grid, shape)
         return view[:, ::step, ::step].reshape(-1, _GROUP)
 
-    brightness, levels = np.arange(BANDS[0] ** 2).reshape(1, BANDS[0], BANDS[0]), []
+    brightness = np.arange(BANDS[0] ** 2).reshape(1, BANDS[0], BANDS[0])
+    levels = []
     for level, band in enumerate(bands):
         step = 2 if level == len(bands) - 1 else 1
         rows = [blocks(band, shape, step) for shape in ((1, 2, 3), (1, 3, 2), (2, 1, 3), (2, 3, 1))]
@@ -112,19 +116,22 @@ def _look_up(
 class WaveletTables:
     """A log ratio for each attribute and pattern, and the sum needed to go on after each level."""
 
-    ratios: Floats
-    bars: Floats
+    ratios: Annotated[Floats, Shape("attributes", _PATTERNS)]
+    bars: Annotated[Floats, Shape(len(BANDS))]
 
     def __call__(self, windows: Patches) -> Floats:
-        out, ends = (
-            np.empty(len(windows), np.float32),
-            np.cumsum([len(own) for own in attributes()]),
+        out = np.empty(len(windows), np.float32)
+        _look_up(
+            quantised_wavelets(windows), _members(), _level_ends(), self.ratios, self.bars, out
         )
-        _look_up(quantised_wavelets(windows), _members(), ends, self.ratios, self.bars, out)
         return out
 
-    def arrays(self) -> dict[str, NDArray[Any]]:
-        return {"ratios": self.ratios, "bars": self.bars}
+    def write(self, file: ModelFile) -> None:
+        file.put(self)
+
+
+def _level_ends() -> Ints:
+    return np.cumsum([len(level) for level in attributes()])
 
 
 @functools.cache
@@ -133,7 +140,7 @@ def _members() -> Ints:
 
 
 @dataclass(kw_only=True, eq=False)
-class SchneidermanKanadeDetector(PatchDetector):
+class SchneidermanKanadeDetector(GatedDetector):
     """Add up what each small pattern of wavelet coefficients says, from coarse to fine::
 
         score = sum_k log P(pattern_k | object) / P(pattern_k | background)
@@ -143,61 +150,75 @@ class SchneidermanKanadeDetector(PatchDetector):
 
     Parameters
     ----------
-    reweigh : count each table's examples by how wrong the others leave them, as AdaBoost does.
+    reweigh : bool, default True
+        Count each table's examples by how wrong the others leave them, as AdaBoost does.
         Without it, the tables are independent histograms.
-    gate : first reject most windows with a cascade of 45 Haar-like features.
+    gate : bool, default True
+        First reject most windows with a cascade of 45 Haar-like features. The paper does not.
+    shapes : int, optional
+        The number of window shapes in each class, 1 to 8. Default: from the boxes.
+    side : int, optional
+        The root of an object's area in its window, 10 to 48 px. Default: 18 to 30, by the boxes.
+    mirror : bool, optional
+        Whether mirror images belong to the class. Default: yes, unless the labels say otherwise.
+    seed : int, default 0
+        The same seed gives the same model, with any number of jobs.
+    stages : tuple of {"rescore", "outline", "landmarks"}, default ()
+        Further steps to learn after the method's own, in order.
 
-    The other settings are `CascadeDetector`'s.
+    Attributes
+    ----------
+    views_ : list of PatchView
+        For each window shape, its gate and its tables.
 
     References
     ----------
     Schneiderman and Kanade, "A Statistical Method for 3D Object Detection Applied to Faces and
     Cars", CVPR 2000.
+
+    Examples
+    --------
+    >>> model = pw.SchneidermanKanadeDetector(side=12)
+    >>> model.fit(pw.read_dataset("train.json")[:1]).classes_
+    ['flag']
     """
 
     method: ClassVar[str] = "schneiderman-kanade"
 
     reweigh: bool = True
-    gate: bool = True
 
     @classmethod
     def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Every window goes to the coarsest tables."""
-        recipe: dict[str, Any] = {"gate": False, "shapes": 1}
-        return recipe
-
-    def _recipe(self, mirror: bool) -> PatchRecipe:
-        return PatchRecipe(mirror=mirror, seed=self.seed, learn=self._learn, gate=self.gate)
+        return {"gate": False, "shapes": 1}
 
     def _learn(
-        self, positives: Patches, negatives: Patches, _: Any, rng: np.random.Generator
+        self, positives: Patches, negatives: Patches, earlier: Any, rng: np.random.Generator
     ) -> WaveletTables:
         values, targets = labelled_rows(quantised_wavelets, positives, negatives)
-        values, count = np.ascontiguousarray(values.T), len(positives)
+        values = np.ascontiguousarray(values.T)
+        count = len(positives)
         powers = 3 ** np.arange(_GROUP, dtype=np.int16)[::-1]
-        patterns = [np.einsum("k,kn->n", powers, values[own]) for own in _members()]
-        ratios, scores = np.zeros((len(patterns), _PATTERNS), np.float32), np.zeros(len(targets))
+        patterns = [np.einsum("k,kn->n", powers, values[members]) for members in _members()]
+        ratios = np.zeros((len(patterns), _PATTERNS), np.float32)
+        scores = np.zeros(len(targets))
         weights = np.where(targets[:, 0], 1, count / len(negatives))
-        for turn, number in enumerate(
-            np.concatenate([rng.permutation(len(ratios)) for _ in range(_PASSES)])
-        ):
+        order = np.concatenate([rng.permutation(len(ratios)) for _ in range(_PASSES)])
+        for turn, number in enumerate(order):
             if self.reweigh and turn % 8 == 0:
                 weights = sigmoid(scores * (1 - 2 * targets[:, 0])) + 1e-9
                 weights[:count] *= count / weights[:count].sum()
                 weights[count:] *= count / weights[count:].sum()
             on = np.bincount(patterns[number][:count], weights[:count], _PATTERNS)
             off = np.bincount(patterns[number][count:], weights[count:], _PATTERNS)
-            prior = _PRIOR * count / _PATTERNS
+            prior = count / _PATTERNS
             step = _RATE * (1 if self.reweigh else 0.1) * np.log((on + prior) / (off + prior))
             ratios[number] += step
             scores += step[patterns[number]]
-        parts = np.cumsum(
-            [own[pattern[:count:5]] for own, pattern in zip(ratios, patterns, strict=True)], axis=0
-        )
-        ends = np.cumsum([len(own) for own in attributes()])
-        bars = np.minimum(np.quantile(parts[ends - 1], _MISS, axis=1), 0) - [2, 2, 1e6]
+        terms = [table[pattern[:count:5]] for table, pattern in zip(ratios, patterns, strict=True)]
+        level_sums = np.cumsum(terms, axis=0)[_level_ends() - 1]
+        bars = np.minimum(np.quantile(level_sums, _MISS, axis=1), 0) - [2, 2, 1e6]
         return WaveletTables(ratios, bars.astype(np.float32))
 
     def _restore(self, file: ModelFile, size: Size) -> PatchClassifier:
-        ratios = file.array("ratios", np.float32, len(_members()), _PATTERNS)
-        return WaveletTables(ratios, file.array("bars", np.float32, len(BANDS)))
+        return file.get(WaveletTables, attributes=len(_members()))

@@ -1,1 +1,1 @@
-"""What the detectors on grey windows share: the scan, the mining loop and storage."""
+"""What the detectors on grey windows share: features, learners, the scan and its training."""

@@ -10,9 +10,9 @@ from partwise.core.arrays import Bools, Doubles, Floats, Ints
 from partwise.core.kernel import kernel
 from partwise.core.lanes import peek, poke
 
-BINS = 64
+BINS = 64  # of a feature's values
 _DRAWS = 4000  # examples that a tree's splits are chosen on, drawn by weight
-_SMOOTHING = 2e-3
+_SMOOTHING = 2e-3  # added to both weights of a leaf
 
 
 @kernel
@@ -71,15 +71,11 @@ def best_stump(
 
     The loss is the weighted error, or else ``sum_leaves sqrt(W+ W-)``.
     """
-    count, histogram = int(positive[rows].sum()), np.empty(4 * BINS, np.float32)
+    count = int(positive[rows].sum())
+    histogram = np.empty(4 * BINS, np.float32)
+    row_weights = weights.astype(np.float32)
     return _best_split(
-        bins,
-        features,
-        rows.astype(np.uint32),
-        count,
-        weights.astype(np.float32),
-        discrete,
-        histogram,
+        bins, features, rows.astype(np.uint32), count, row_weights, discrete, histogram
     )
 
 
@@ -91,12 +87,12 @@ def boost_once(
     depth: int,
     rate: float | None,
     rng: np.random.Generator,
-    each: Callable[..., Iterable[Any]] = map,
+    mapper: Callable[..., Iterable[Any]] = map,
 ) -> Tree:
     """Add one tree to ``scores``. The two classes weigh the same, and the positives come first.
 
     Each example weighs ``exp(-y F)``. With a ``rate``, a leaf gives ``rate / 2 * log(W+ / W-)``;
-    without, a stump votes with ``log((1 - error) / error) / 2``. ``each`` maps the search over
+    without, a stump votes with ``log((1 - error) / error) / 2``. ``mapper`` runs the search over
     the groups of features.
 
     References
@@ -106,8 +102,8 @@ def boost_once(
     Using Confidence-rated Predictions", Machine Learning 37(3), 1999.
     """
     count = int(positive.sum())
-    halves = [np.exp(own - own.max()) for own in (-scores[:count], scores[count:])]
-    weights = np.concatenate([own / (2 * own.sum()) for own in halves])
+    halves = [np.exp(loss - loss.max()) for loss in (-scores[:count], scores[count:])]
+    weights = np.concatenate([half / (2 * half.sum()) for half in halves])
     draws = np.diff(np.floor(_DRAWS * weights.cumsum() + rng.random()), prepend=0)
     drawn = np.flatnonzero(draws)
 
@@ -115,7 +111,7 @@ def boost_once(
         def search(group: Ints) -> tuple[float, int, int]:
             return best_stump(bins, group, rows, positive, draws[rows], rate is None)
 
-        return min(each(search, features))[1:]
+        return min(mapper(search, features))[1:]
 
     nodes = [split(drawn)]
     leaves = right = bins[nodes[0][0], : len(scores)] >= nodes[0][1]
@@ -123,14 +119,12 @@ def boost_once(
         nodes += [split(drawn[right[drawn] == side]) for side in (False, True)]
         below = [bins[feature, : len(scores)] >= cut for feature, cut in nodes[1:]]
         leaves = np.where(right, 4 + below[1], 2 + below[0])
-    on, off = (
-        np.bincount(leaves[own], weights[own], 2 * len(nodes))
-        for own in (slice(count), slice(count, None))
-    )
+    on = np.bincount(leaves[:count], weights[:count], 2 * len(nodes))
+    off = np.bincount(leaves[count:], weights[count:], 2 * len(nodes))
     if rate is None:
         error = np.clip(on[0] + off[1], 1e-6, 1 - 1e-6)
         values = np.log((1 - error) / error) / 2 * np.array([-1, 1])
     else:
         values = rate / 2 * np.log((on + _SMOOTHING) / (off + _SMOOTHING))
     scores += values[leaves.astype(np.intp)]
-    return Tree([own for own, _ in nodes], [cut for _, cut in nodes], values.reshape(-1, 2))
+    return Tree([node for node, _ in nodes], [cut for _, cut in nodes], values.reshape(-1, 2))

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,18 +27,20 @@ from partwise.core.lanes import (
     store,
     where,
 )
+from partwise.core.schema import Shape
 from partwise.scanners.patches.haar import MID_GREY, corners_of, integrate
 
 MAX_WINDOW = 250  # pixels a side: the sums of a larger window would overflow
-_CODES = 256
-_ALL = (1 << LANES) - 1
+_CODES = 256  # of a local binary pattern
+_ALL = (1 << LANES) - 1  # a bit for each lane
+NODE_COLUMNS = ("rectangles", "weights", "tilted", "thresholds", "children", "leaves")
 
 
 class _Program(NamedTuple):
     """A cascade as the kernel reads it, with each tree's nodes in reverse: children come first."""
 
     numbers: Floats  # for each node: three weights, the threshold, and the left and right leaf
-    links: NDArray[np.int32]  # its own number in its tree, and those of its children, or 0
+    links: NDArray[np.int32]  # its number in its tree, and those of its children, or 0
     subsets: Floats  # for LBP: whether each code goes left
     stage_ends: Ints  # in nodes
     stage_thresholds: Floats
@@ -134,7 +136,9 @@ def _scan(
     scores: Floats,
 ) -> int:
     rows, columns, row_stride = grid
-    pitch, count, floor = sums.shape[2], 0, (area * least_contrast) ** 2
+    pitch = sums.shape[2]
+    floor = (area * least_contrast) ** 2
+    count = 0
     for row in range(rows):
         skipped = 0
         for column in range(0, columns, LANES):
@@ -143,18 +147,19 @@ def _scan(
             variance = area * _rectangle(sums, at + pitch, inner, 0) - offset * offset
             alive = lane_bits(variance > floor) if least_contrast else _ALL
             alive &= _ALL >> max(column + LANES - columns, 0)
-            norm, total, first = sqrt(maximum(variance, 0)), splat(0), 0
+            norm = sqrt(maximum(variance, 0))
+            total = splat(0)
+            first = 0
             if not alive:
                 skipped = 0
             for stage in range(len(program.stage_ends)):
                 if not alive:
                     break
-                last, start = (
-                    peek(program.stage_ends, stage),
-                    total if program.cumulative else splat(0),
-                )
+                last = peek(program.stage_ends, stage)
+                start = total if program.cumulative else splat(0)
                 total = _add_trees(sums, at, corners, program, first, last, norm, start, scratch)
-                failed, first = lane_bits(total < peek(program.stage_thresholds, stage)), last
+                failed = lane_bits(total < peek(program.stage_thresholds, stage))
+                first = last
                 if stage == 0 and len(skips):
                     skipped = peek(skips, (skipped & (_ALL + 1)) | (failed & alive))
                     failed |= skipped
@@ -164,7 +169,8 @@ def _scan(
                 lane = lowest_bit(alive)
                 poke(places, count, row * columns + column + lane)
                 poke(scores, count, peek(scores, len(scores) - LANES + lane))
-                count, alive = count + 1, alive & (alive - 1)
+                count += 1
+                alive &= alive - 1
     return count
 
 
@@ -175,10 +181,14 @@ def _skip_table() -> Ints:
     Given whether the first lane is passed over (bit 8) and the lanes that fail, this gives the
     lanes passed over, and in bit 8 the first of the next eight.
     """
-    failed, skipped = np.arange(2 << LANES) & _ALL, np.arange(2 << LANES) >> LANES
+    skipped, failed = np.divmod(np.arange(2 << LANES), 1 << LANES)
     for lane in range(LANES):
         skipped |= (failed & ~skipped & (1 << lane)) << 1
     return skipped
+
+
+def _empty(dtype: type, *row_shape: int) -> Any:
+    return lambda: np.empty((0, *row_shape), dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,16 +209,18 @@ class Cascade:
     """
 
     size: Size
-    rectangles: Ints = field(default_factory=lambda: np.empty((0, 3, 4), np.int64))
-    weights: Floats = field(default_factory=lambda: np.empty((0, 3), np.float32))
-    tilted: Bools = field(default_factory=lambda: np.empty(0, bool))
-    thresholds: Floats = field(default_factory=lambda: np.empty(0, np.float32))
-    children: Ints = field(default_factory=lambda: np.empty((0, 2), np.int64))
-    leaves: Floats = field(default_factory=lambda: np.empty((0, 2), np.float32))
-    tree_ends: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    stage_ends: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    stage_thresholds: Floats = field(default_factory=lambda: np.empty(0, np.float32))
-    subsets: Bools = field(default_factory=lambda: np.empty((0, _CODES), bool))
+    rectangles: Annotated[Ints, Shape("nodes", 3, 4)] = field(
+        default_factory=_empty(np.int64, 3, 4)
+    )
+    weights: Annotated[Floats, Shape("nodes", 3)] = field(default_factory=_empty(np.float32, 3))
+    tilted: Annotated[Bools, Shape("nodes")] = field(default_factory=_empty(bool))
+    thresholds: Annotated[Floats, Shape("nodes")] = field(default_factory=_empty(np.float32))
+    children: Annotated[Ints, Shape("nodes", 2)] = field(default_factory=_empty(np.int64, 2))
+    leaves: Annotated[Floats, Shape("nodes", 2)] = field(default_factory=_empty(np.float32, 2))
+    tree_ends: Annotated[Ints, Shape("trees")] = field(default_factory=_empty(np.int64))
+    stage_ends: Annotated[Ints, Shape("stages")] = field(default_factory=_empty(np.int64))
+    stage_thresholds: Annotated[Floats, Shape("stages")] = field(default_factory=_empty(np.float32))
+    subsets: Annotated[Bools, Shape(None, _CODES)] = field(default_factory=_empty(bool, _CODES))
     cumulative: bool = False
 
     def __post_init__(self) -> None:
@@ -219,11 +231,12 @@ class Cascade:
             f"the window is {width}x{height}, but its sides must be 3 to {MAX_WINDOW} px",
         )
         nodes = len(self.rectangles)
+        require(len(self.subsets) in (0, nodes), "its nodes and their subsets differ in number")
         for ends, last in ((self.tree_ends, nodes), (self.stage_ends, len(self.tree_ends))):
             in_order = (np.diff(ends, prepend=0) > 0).all() and ends[-1:].sum() == last
             require(in_order, "a stage or a tree is empty or out of range")
-        own, counts = self._numbers_in_trees()
-        later = (self.children > own[:, None]) & (self.children < counts[:, None])
+        numbers, counts = self._numbers_in_trees()
+        later = (self.children > numbers[:, None]) & (self.children < counts[:, None])
         for node in np.flatnonzero(~(later | (self.children == 0)).all(axis=1))[:1]:
             require(False, f"node {node} has a child that is out of range")
         xs, ys = self._corners
@@ -234,8 +247,8 @@ class Cascade:
 
     def _numbers_in_trees(self) -> tuple[Ints, Ints]:
         counts = np.diff(self.tree_ends, prepend=0)
-        own = np.arange(len(self.rectangles)) - np.repeat(self.tree_ends - counts, counts)
-        return own, np.repeat(counts, counts)
+        numbers = np.arange(len(self.rectangles)) - np.repeat(self.tree_ends - counts, counts)
+        return numbers, np.repeat(counts, counts)
 
     @functools.cached_property
     def _corners(self) -> tuple[Ints, Ints]:
@@ -247,8 +260,8 @@ class Cascade:
 
     @functools.cached_property
     def _order(self) -> Ints:
-        own, counts = self._numbers_in_trees()
-        return np.arange(len(own)) + counts - 1 - 2 * own
+        numbers, counts = self._numbers_in_trees()
+        return np.arange(len(numbers)) + counts - 1 - 2 * numbers
 
     @functools.cached_property
     def _program(self) -> _Program:
@@ -292,19 +305,19 @@ class Cascade:
 
         A window whose standard deviation is at most ``least_contrast`` fails at once.
         """
-        (height, width), (across, down) = plane.shape, strides
+        height, width = plane.shape
+        across, down = strides
         rows, columns = (height - self.size[1]) // down + 1, (width - self.size[0]) // across + 1
         if rows <= 0 or columns <= 0:
             return np.empty((0, 2), np.int64), np.empty(0, np.float32)
         # Few pitches make few layouts, and no power of two means fewer clashes in the cache.
         pitch = (1 << (width - 1).bit_length()) + 4 * LANES
-        sums, tilted = aligned_empty(height + 1, 3, pitch).view(np.int32), bool(self.tilted.any())
+        tilted = bool(self.tilted.any())
+        sums = aligned_empty(height + 1, 3, pitch).view(np.int32)
         sums[0] = 0
         integrate(np.ascontiguousarray(plane), across, tilted, np.zeros((3, pitch), np.int32), sums)
-        places, scores = (
-            np.empty(rows * columns, np.int64),
-            np.empty(rows * columns + LANES, np.float32),
-        )
+        places = np.empty(rows * columns, np.int64)
+        scores = np.empty(rows * columns + LANES, np.float32)
         count = _scan(
             sums,
             *self._offsets(pitch, across),
@@ -326,7 +339,8 @@ class Cascade:
 
     def judge(self, windows: NDArray[np.uint8] | Floats) -> Floats:
         """The last sum of each of a stack of windows, or minus infinity if it does not pass."""
-        scores, (width, height) = np.full(len(windows), -np.inf, np.float32), self.size
+        width, height = self.size
+        scores = np.full(len(windows), -np.inf, np.float32)
         for start in range(0, len(windows), 512):
             stack = windows[start : start + 512].reshape(-1, width).astype(np.float32)
             places, sums = self.scan(stack, (1, height), 0)
@@ -347,6 +361,3 @@ class Cascade:
             stage_ends=self.stage_ends.cumsum(),
             cumulative=False,
         )
-
-
-NODE_COLUMNS = ("rectangles", "weights", "tilted", "thresholds", "children", "leaves")

@@ -22,9 +22,9 @@ from partwise.scanners.patches.patch_view import Patches
 _POOL = 3000  # features that are binned at once
 _TRIED = 1000  # of them, for each tree
 _GROUPS = 4  # of features, whatever the number of threads
-_TREES_A_POOL = 32
-_RATE = 0.6
-_PAPER_FALSE_RATE = 0.4
+_TREES_A_POOL = 32  # at the most, before new features are drawn
+_RATE = 0.6  # by which each leaf is shrunk
+_PAPER_FALSE_RATE = 0.4  # of the negatives, that may pass a stage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +38,8 @@ class StagePlan:
     trees: int
     miss: float
     keep: float
-    depth: int
-    paper: bool
+    depth: int = 1
+    paper: bool = False
 
 
 def add_stage(
@@ -51,12 +51,14 @@ def add_stage(
     jobs: int | None,
 ) -> Cascade:
     """The examples must all pass the cascade so far."""
-    windows, size = np.concatenate([positives, negatives]), cascade.size
+    size = cascade.size
+    windows = np.concatenate([positives, negatives])
     positive = np.arange(len(windows)) < len(positives)
     scores = cascade.judge(windows).astype(np.float64) * cascade.cumulative
     integrals = normalised_integrals(windows)
     bins = np.empty((_POOL, integrals.shape[0] * integrals.shape[2]), np.uint8)
-    groups, kinds = np.split(np.arange(_POOL), _GROUPS), PAPER_KINDS if plan.paper else ALL_KINDS
+    groups = np.split(np.arange(_POOL), _GROUPS)
+    kinds = PAPER_KINDS if plan.paper else ALL_KINDS
     grown: list[dict[str, Any]] = []
     chosen = [HaarFeatures.draw(1, size, kinds, rng).table]
 
@@ -86,17 +88,21 @@ def add_stage(
             tree = boost_once(bins, tried, positive, scores, plan.depth, rate, rng, pool.map)
             chosen.append(table[tree.features])
             grown.append(_nodes(tree, HaarFeatures(chosen[-1]), scales[tree.features]))
+    return _extended(cascade, grown, threshold())
+
+
+def _extended(cascade: Cascade, grown: list[dict[str, Any]], threshold: float) -> Cascade:
     columns: dict[str, Any] = {
-        name: np.concatenate([getattr(cascade, name), *(own[name] for own in grown)])
+        name: np.concatenate([getattr(cascade, name), *(tree[name] for tree in grown)])
         for name in NODE_COLUMNS
     }
-    ends = len(cascade.rectangles) + np.cumsum([len(own["leaves"]) for own in grown])
+    ends = len(cascade.rectangles) + np.cumsum([len(tree["leaves"]) for tree in grown])
     return replace(
         cascade,
         **columns,
         tree_ends=np.append(cascade.tree_ends, ends),
         stage_ends=np.append(cascade.stage_ends, len(cascade.tree_ends) + len(grown)),
-        stage_thresholds=np.append(cascade.stage_thresholds, np.float32(threshold())),
+        stage_thresholds=np.append(cascade.stage_thresholds, np.float32(threshold)),
     )
 
 

@@ -22,7 +22,8 @@ _KINDS = (
     (2, 2, [(0, 0), (1, 1)]),
     (3, 3, [(1, 1)]),
 )
-PAPER_KINDS, ALL_KINDS = 5, len(_KINDS) + 3  # the last three are all two rectangles that lie apart
+PAPER_KINDS = 5  # the first so many
+ALL_KINDS = len(_KINDS) + 3  # the last three are all two rectangles that lie apart
 
 
 @kernel
@@ -35,7 +36,8 @@ def integrate(
     since only differences are used. With a stride of 2, each row holds its even columns first.
     """
     height, width = plane.shape
-    pitch, odd = out.shape[2], stride - 1
+    pitch = out.shape[2]
+    odd = stride - 1
     half = odd * (pitch // 2)
     for y in range(height):
         row = (y + 1) * 3 * pitch
@@ -91,7 +93,7 @@ class HaarFeatures(NamedTuple):
 
     @staticmethod
     def _cells(kinds: Ints) -> Ints:
-        return np.array([own[:2] for own in _KINDS] + [(1, 1)])[kinds.clip(max=len(_KINDS))]
+        return np.array([kind[:2] for kind in _KINDS] + [(1, 1)])[kinds.clip(max=len(_KINDS))]
 
     @classmethod
     def _within(cls, table: Ints, size: Size) -> Self:
@@ -104,14 +106,16 @@ class HaarFeatures(NamedTuple):
     def rectangles(self) -> tuple[Ints, Floats]:
         """Three rows of (x, y, width, height) for each feature, and their weights."""
         kinds, corner, cell = self.table[:, 0], self.table[:, 1:3], self.table[:, 3:5]
-        rectangles, weights = np.zeros((len(kinds), 3, 4), np.int64), np.zeros((len(kinds), 3))
+        rectangles = np.zeros((len(kinds), 3, 4), np.int64)
+        weights = np.zeros((len(kinds), 3))
         rectangles[:, 0] = np.hstack([corner, cell * self._cells(kinds)])
-        rectangles[:, 1], weights[:, :2] = np.hstack([self.table[:, 5:], cell]), (-1, 1)
+        rectangles[:, 1] = np.hstack([self.table[:, 5:], cell])
+        weights[:, :2] = -1, 1
         for kind, (across, down, counted) in enumerate(_KINDS):
-            own = kinds == kind
+            of_kind = kinds == kind
             for number, place in enumerate(counted, 1):
-                rectangles[own, number] = np.hstack([corner + cell * place, cell])[own]
-                weights[own, number] = across * down / len(counted)
+                rectangles[of_kind, number] = np.hstack([corner + cell * place, cell])[of_kind]
+                weights[of_kind, number] = across * down / len(counted)
         return rectangles, weights.astype(np.float32)
 
 
@@ -172,9 +176,9 @@ def bin_features(
     rectangles, weights = features.rectangles()
     xs, ys = corners_of(rectangles)
     corners = (ys * (size[0] + 1) + xs) * _BLOCK
-    values, nothing = np.empty((2, len(corners), _BLOCK), np.float32), np.empty((0, 0), np.uint8)
-    for own, block in zip(values, (integrals[:1], integrals[-1:]), strict=True):
-        _measure(block, corners, weights, np.empty(0), 0.0, own, nothing)
+    values = np.empty((2, len(corners), _BLOCK), np.float32)
+    for sample, block in zip(values, (integrals[:1], integrals[-1:]), strict=True):
+        _measure(block, corners, weights, np.empty(0), 0.0, sample, out[:0])
     steps = 6 * values.std(axis=(0, 2)).astype(np.float64) / bins + 1e-9
     lows = values.mean(axis=(0, 2)) - steps * bins / 2
     scaled = (weights / steps[:, None]).astype(np.float32)

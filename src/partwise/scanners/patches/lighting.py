@@ -9,7 +9,7 @@ from partwise.core.arrays import Floats
 from partwise.core.kernel import kernel
 from partwise.core.lanes import peek, poke
 
-_LEVELS = 128
+_LEVELS = 128  # of the histogram
 
 
 @kernel

@@ -1,37 +1,36 @@
 """A network with one hidden layer, whose units may each see only some of the inputs."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from partwise.core.arrays import Bools, Floats
+from partwise.core.schema import Shape
 
-_BATCH = 256
-_RATE, _DECAY = 4e-3, 0.05
+_BATCH = 256  # examples a step
+_RATE = 4e-3  # of learning, at first
+_DECAY = 0.05  # of the weights, as a share of the rate
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
     """``outputs = tanh(x @ hidden + hidden_bias) @ output + output_bias``"""
 
-    hidden: Floats
-    hidden_bias: Floats
-    output: Floats
-    output_bias: Floats
+    hidden: Annotated[Floats, Shape("inputs", "units")]
+    hidden_bias: Annotated[Floats, Shape("units")]
+    output: Annotated[Floats, Shape("units", "outputs")]
+    output_bias: Annotated[Floats, Shape("outputs")]
 
     @classmethod
     def random(cls, fields: Bools, outputs: int, rng: np.random.Generator) -> Self:
         """``fields`` (inputs, units) says which inputs each unit sees."""
         units = fields.shape[1]
         hidden = rng.normal(size=fields.shape) * fields / np.sqrt(fields.sum(axis=0))
-        layers = (
-            hidden,
-            rng.normal(0, 0.5, units),
-            rng.normal(0, 0.05, (units, outputs)),
-            np.zeros(outputs),
-        )
-        return cls(*(np.asarray(own, np.float32) for own in layers))
+        hidden_bias = rng.normal(0, 0.5, units)
+        output = rng.normal(0, 0.05, (units, outputs))
+        layers = hidden, hidden_bias, output, np.zeros(outputs)
+        return cls(*(np.asarray(layer, np.float32) for layer in layers))
 
     def __call__(self, rows: Floats) -> Floats:
         return np.tanh(rows @ self.hidden + self.hidden_bias) @ self.output + self.output_bias
@@ -43,21 +42,16 @@ class Network:
         ----------
         Kingma and Ba, "Adam: A Method for Stochastic Optimization", ICLR 2015.
         """
-        layers = [own.copy() for own in vars(self).values()]
-        means, squares = ([np.zeros_like(own) for own in layers] for _ in range(2))
+        layers = [layer.copy() for layer in vars(self).values()]
+        means, squares = ([np.zeros_like(layer) for layer in layers] for _ in range(2))
         fields = (self.hidden != 0).astype(np.float32)
         for number in range(1, steps + 1):
             batch = rng.integers(len(rows), size=_BATCH)
             inputs = rows[batch]
             units = np.tanh(inputs @ layers[0] + layers[1])
             errors = 0.5 + 0.5 * np.tanh(0.5 * (units @ layers[2] + layers[3])) - targets[batch]
-            blame = errors @ layers[2].T * (1 - units * units)
-            gradients = (
-                inputs.T @ blame * fields,
-                blame.sum(axis=0),
-                units.T @ errors,
-                errors.sum(axis=0),
-            )
+            deltas = errors @ layers[2].T * (1 - units * units)
+            gradients = inputs.T @ deltas * fields, deltas.sum(0), units.T @ errors, errors.sum(0)
             rate = _RATE * (1.05 - number / steps) * (1 - 0.99**number) ** 0.5 / (1 - 0.9**number)
             for layer, gradient, mean, square in zip(
                 layers, gradients, means, squares, strict=True

@@ -1,45 +1,48 @@
 """The detector that every classifier of grey windows plugs into."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import compress
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta
 
 from partwise.core.arrays import Doubles
 from partwise.core.boxes import Size, clip, log_aspects, sizes
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import log, require
 from partwise.core.model_file import ModelFile
-from partwise.core.workers import parallel_map, single_threaded_algebra
+from partwise.core.workers import parallel_map
 from partwise.detect.base import Detector, Proposer
 from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
 from partwise.detect.scoring import ClassRule, merge_windows, rule_from_boxes
 from partwise.evaluate.detection import deal_folds
 from partwise.imaging.octaves import Octaves
+from partwise.scanners.patches.cascade import Cascade
 from partwise.scanners.patches.patch_examples import plan_views, read_grey
 from partwise.scanners.patches.patch_training import PatchRecipe, ViewTrainer
-from partwise.scanners.patches.patch_view import PatchClassifier, PatchView
-from partwise.scanners.patches.storage import pack_views, unpack_views
+from partwise.scanners.patches.patch_view import PatchClassifier, Patches, PatchView
 from partwise.search.suppression import assign_to_winners
 from partwise.training.calibration import Trial, calibrate, list_suspects
 from partwise.training.mirroring import decide_mirroring
 from partwise.training.preparation import prepare
 
-_MAX_CROPS = 12_000
+_MAX_CROPS = 12_000  # that are learned from
 _PLENTY = 400  # objects, from which the held-out ones are not worth a second training
 _SUPPORT = 0.25  # what each e-fold of agreeing windows adds to a score
-_AGREEING_IOU = 0.5
+_AGREEING_IOU = 0.5  # with the best window of an object
+_STRICTER_IOU = 0.1  # than the usual limit of suppression
 
 
 @dataclass(kw_only=True, eq=False)
 class PatchDetector(Detector):
     """`CascadeDetector` describes the settings and the attributes."""
 
-    shapes: int | None = None
-    side: int | None = None
+    shapes: Annotated[int, Meta(ge=1, le=8)] | None = None
+    side: Annotated[int, Meta(ge=10, le=48)] | None = None
     mirror: bool | None = None
     seed: int = 0
 
@@ -47,38 +50,44 @@ class PatchDetector(Detector):
     def _recipe(self, mirror: bool) -> PatchRecipe: ...
 
     def _restore(self, file: ModelFile, size: Size) -> PatchClassifier | None:
-        """A view's classifier, from the arrays that it gave."""
+        """A view's classifier, from what it wrote."""
         return None
 
     def _fit(self, dataset: Dataset, jobs: int | None) -> None:
         """Learn every class. Some pictures are held out at first, to calibrate the scores."""
-        require(self.shapes in (None, *range(1, 9)), f"shapes is {self.shapes}, not 1 to 8.")
-        require(self.side in (None, *range(10, 49)), f"side is {self.side}, not 10 to 48.")
         data = prepare(dataset, self.seed, _MAX_CROPS)
         samples = data.samples
         recipe = self._recipe(decide_mirroring(self.mirror, samples))
-        names = list(data.extents)
-        plans = [
-            plan_views(label, own, name in data.cropped, self.shapes, self.side)
-            for label, (name, own) in enumerate(data.extents.items())
-        ]
+        self.classes_ = list(data.extents)
+        self.rules_ = []
+        plans = []
+        for label, (name, extents) in enumerate(data.extents.items()):
+            plans.append(plan_views(label, extents, name in data.cropped, self.shapes, self.side))
+            rule = rule_from_boxes([sample.objects(name) for sample in samples], True)
+            self.rules_.append(replace(rule, max_iou=rule.max_iou - _STRICTER_IOU))
         plenty = min(map(len, data.extents.values())) >= _PLENTY
-        held = np.array(deal_folds(samples, 10 if plenty else 3)) == 0
-        rest = [own for own, out in zip(samples, held, strict=True) if not out]
-        if not all(own.sum() for views in plans for own in _members(views, rest, names)):
+        held_out = np.array(deal_folds(samples, 10 if plenty else 3)) == 0
+        rest = list(compress(samples, ~held_out))
+        if not all(any(map(len, objects)) for _, objects in self._share_out(plans, rest)):
             rest = samples
-        rules = [rule_from_boxes([own.objects(name) for own in samples], True) for name in names]
-        with single_threaded_algebra():
-            self.classes_, self.rules_ = (
-                names,
-                [replace(own, max_iou=own.max_iou - 0.1) for own in rules],
-            )
-            reasons = self._train(plans, rest, recipe, jobs)
-            self._calibrate([own for own, out in zip(samples, held, strict=True) if out], jobs)
-            if not plenty and rest is not samples:
-                reasons = self._train(plans, samples, recipe, jobs)
+        reasons = self._train(plans, rest, recipe, jobs)
+        self._calibrate(list(compress(samples, held_out)), jobs)
+        if not plenty and rest is not samples:
+            reasons = self._train(plans, samples, recipe, jobs)
         for view, reason in zip(self.views_, reasons, strict=True):
-            log.info(f"Mining for {names[view.label]} stopped {reason}.")
+            log.info(f"Mining for {self.classes_[view.label]} stopped {reason}.")
+
+    def _share_out(
+        self, plans: list[list[PatchView]], samples: Sequence[Sample]
+    ) -> Iterator[tuple[PatchView, list[Doubles]]]:
+        """Each view, and each sample's objects that are nearest to it in shape."""
+        for views, name in zip(plans, self.classes_, strict=True):
+            aspects = [log_aspects(sizes(view.box)) for view in views]
+            objects = [sample.objects(name) for sample in samples]
+            gaps = [np.abs(log_aspects(sizes(boxes))[:, None] - aspects) for boxes in objects]
+            for number, view in enumerate(views):
+                pairs = zip(objects, gaps, strict=True)
+                yield view, [boxes[gap.argmin(axis=1) == number] for boxes, gap in pairs]
 
     def _train(
         self,
@@ -87,31 +96,23 @@ class PatchDetector(Detector):
         recipe: PatchRecipe,
         jobs: int | None,
     ) -> list[str]:
-        trained = []
-        for views, name in zip(plans, self.classes_, strict=True):
-            boxes = [own.objects(name) for own in samples]
-            starts = np.cumsum([len(own) for own in boxes])[:-1]
-            for view, members in zip(views, _members(views, samples, self.classes_), strict=True):
-                objects = [
-                    own[rows] for own, rows in zip(boxes, np.split(members, starts), strict=True)
-                ]
-                require(members.any(), f"The pictures that show {name} cannot be read.")
-                trained.append(ViewTrainer(view, name, samples, objects, recipe, jobs).run())
+        trained = [
+            ViewTrainer(view, self.classes_[view.label], samples, objects, recipe, jobs).run()
+            for view, objects in self._share_out(plans, samples)
+        ]
         self.views_ = [view for view, _ in trained]
         return [reason for _, reason in trained]
 
     def _calibrate(self, samples: list[Sample], jobs: int | None) -> None:
-        finder = self._proposer(SearchOptions(threshold=0))
+        propose = self._proposer(SearchOptions(threshold=0))
 
         def attempt(sample: Sample) -> list[Trial]:
             picture = read_grey(sample)
-            found = finder(picture, np.zeros(0), 1)
-            boxes = clip(found.boxes, (picture.width, picture.height))
+            found = propose(picture, np.zeros(0), 1)
+            by_class = (found[found.labels == label] for label in range(len(self.classes_)))
             return [
-                Trial.judge(boxes[own], found.scores[own], sample, name)
-                for name, own in zip(
-                    self.classes_, found.labels == np.c_[: len(self.classes_)], strict=True
-                )
+                Trial.judge(clip(windows.boxes, picture.size), windows.scores, sample, name)
+                for name, windows in zip(self.classes_, by_class, strict=True)
             ]
 
         trials = list(zip(*parallel_map(attempt, samples, jobs, "Calibrating"), strict=True))
@@ -140,24 +141,43 @@ class PatchDetector(Detector):
         return propose
 
     def _write(self, file: ModelFile) -> None:
-        file.header["views"], arrays = pack_views(self.views_)
-        file.add(**arrays)
+        entries = file.header["views"] = []
+        for number, view in enumerate(self.views_):
+            part = file.part(f"view.{number}")
+            entries.append(part.put(view) | part.put(view.cascade))
+            if view.classifier:
+                view.classifier.write(part)
 
     def _read(self, file: ModelFile, extractor: Any) -> None:
-        self.views_ = unpack_views(file, len(self.classes_), self._restore)
+        require(file.header["views"], "it has no windows")
+        self.views_ = []
+        for number, entry in enumerate(file.header["views"]):
+            part = file.part(f"view.{number}")
+            cascade = part.get(Cascade, entry)
+            apart = {"cascade": cascade, "classifier": self._restore(part, cascade.size)}
+            view = part.get(PatchView, entry, apart)
+            require(view.label < len(self.classes_), f"view {number} has no class")
+            self.views_.append(view)
 
 
-def _members(views: list[PatchView], samples: Sequence[Sample], names: list[str]) -> Any:
-    """For each view of a class, which of the class's objects are nearest to it in shape."""
-    boxes = np.concatenate(
-        [np.empty((0, 4)), *(own.objects(names[views[0].label]) for own in samples)]
-    )
-    gaps = log_aspects(sizes(boxes))[:, None] - [log_aspects(sizes(own.box)) for own in views]
-    return np.abs(gaps).argmin(axis=1) == np.c_[: len(views)]
+@dataclass(kw_only=True, eq=False)
+class GatedDetector(PatchDetector):
+    """A classifier of windows, perhaps behind a short cascade."""
+
+    gate: bool = True
+
+    @abstractmethod
+    def _learn(
+        self, positives: Patches, negatives: Patches, earlier: Any, rng: np.random.Generator
+    ) -> PatchClassifier:
+        """One round's classifier. ``earlier`` is that of the round before, or None."""
+
+    def _recipe(self, mirror: bool) -> PatchRecipe:
+        return PatchRecipe(mirror=mirror, seed=self.seed, learn=self._learn, gate=self.gate)
 
 
 def _pooled(found: Candidates, rule: ClassRule) -> Candidates:
-    """Merge one class's windows. An object is seen by many, and a false alarm by few."""
+    """Merge one class's windows. An object is seen by many, and a false positive by few."""
     kept, boxes, angles = merge_windows(found.boxes, found.scores, rule, found.angles)
     winners, overlaps = assign_to_winners(
         found.boxes, rule.max_iou, rule.max_cover, angles=found.turns

@@ -1,19 +1,23 @@
 """One window shape of one class, and its scan over a grey pyramid."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Annotated, Any, NamedTuple, Protocol
 
 import numpy as np
+from msgspec import Meta
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from partwise.core.arrays import Doubles, Floats, Ints
+from partwise.core.arrays import Bools, Doubles, Floats, Ints
 from partwise.core.boxes import Size, sizes
+from partwise.core.errors import require
+from partwise.core.model_file import ModelFile
+from partwise.core.schema import APART, Shape
 from partwise.core.workers import parallel_map
 from partwise.imaging.octaves import Octaves
-from partwise.scanners.patches.cascade import Cascade
+from partwise.imaging.tiling import Span, cut_axis
+from partwise.scanners.patches.cascade import MAX_WINDOW, Cascade
 from partwise.search.filter_bank import MAX_ENLARGEMENT
 
 Patches = NDArray[np.uint8]  # (n, height, width)
@@ -21,8 +25,8 @@ Patches = NDArray[np.uint8]  # (n, height, width)
 SCALE_STEP = 2 ** (1 / 6)
 STRIDE = 2
 _OVERHANG = 0.15  # of the window, beyond the picture's border
-_BAND_PIXELS = 250_000
-_BATCH = 1024
+_BAND_PIXELS = 250_000  # that are scanned at once
+_BATCH = 1024  # windows that a classifier gets at once
 
 
 class PatchClassifier(Protocol):
@@ -30,7 +34,7 @@ class PatchClassifier(Protocol):
 
     def __call__(self, windows: Patches) -> Floats: ...
 
-    def arrays(self) -> dict[str, NDArray[Any]]: ...
+    def write(self, file: ModelFile) -> None: ...
 
 
 class Band(NamedTuple):
@@ -46,11 +50,14 @@ class Band(NamedTuple):
         return picture.resize(*self)[0]
 
 
-def split_rows(height: int, width: int, window: int, stride: int) -> Iterator[tuple[int, int]]:
-    """The top and the height of bands that hold each window of a level once."""
-    starts = max(_BAND_PIXELS // width, 4 * window) // stride * stride
-    for top in range(0, height - window + 1, starts):
-        yield top, min(starts + window - stride, height - top)
+def band_rows(height: int, width: int, window: int, stride: int) -> list[Span]:
+    """The rows of bands that hold each window of a level once."""
+    step = max(_BAND_PIXELS // width, 4 * window) // stride * stride
+    return cut_axis(0, height, step, after=window - 1)
+
+
+def batches(rows: NDArray[Any], size: int = _BATCH) -> list[NDArray[Any]]:
+    return np.split(rows, range(size, len(rows), size))
 
 
 def cut_patches(plane: Floats, places: Ints, size: Size) -> Patches:
@@ -69,18 +76,22 @@ class PatchView:
     box : the object's ``x0, y0, x1, y1`` in the window
     min_height : of the smallest object that is sought by default
     least_contrast : the standard deviation at or under which a window is not looked at
+    floor : the classifier's score at or under which a window is dropped
     zero, unit : bring the method's own score to the scale of an SVM's
     """
 
-    label: int
-    box: Doubles
-    min_height: float
+    label: Annotated[int, Meta(ge=0)]
+    box: Annotated[Doubles, Shape(4, in_header=True, least=-2 * MAX_WINDOW, most=2 * MAX_WINDOW)]
+    min_height: Annotated[float, Meta(gt=0)]
     least_contrast: float
-    cascade: Cascade
-    classifier: PatchClassifier | None = None
-    floor: float = -math.inf
+    cascade: Annotated[Cascade, APART]
+    classifier: Annotated[PatchClassifier | None, APART] = None
+    floor: float | None = None
     zero: float = 0.0
-    unit: float = 1.0
+    unit: Annotated[float, Meta(gt=0)] = 1.0
+
+    def check(self) -> None:
+        require(sizes(self.box).min() > 1e-3, "a window's box is empty")
 
     def bands(
         self,
@@ -91,36 +102,41 @@ class PatchView:
         phase: float = 0.0,
     ) -> list[Band]:
         """Levels lie at whole powers of the step, so that other sizes do not move them."""
-        step, own_height, bands = step or SCALE_STEP, sizes(self.box)[1], []
+        step = step or SCALE_STEP
+        box_height = sizes(self.box)[1]
         smallest = min_size or min(self.min_height, (max_size or math.inf) / 2)
-        level = round(math.log(max(smallest / own_height, 1 / MAX_ENLARGEMENT), step))
-        last = math.ceil(math.log(max_size / own_height, step)) if max_size else math.inf
+        level = round(math.log(max(smallest / box_height, 1 / MAX_ENLARGEMENT), step))
+        last = math.ceil(math.log(max_size / box_height, step)) if max_size else math.inf
         pad_x, pad_y = (round(_OVERHANG * side) for side in self.cascade.size)
+        bands = []
         while level <= last:
-            scale, level = step ** -(level + phase), level + 1
+            scale = step ** -(level + phase)
             width = round(picture.width * scale) + 2 * pad_x
             height = round(picture.height * scale) + 2 * pad_y
             if width < self.cascade.size[0] or height < self.cascade.size[1]:
                 break
-            for top, rows in split_rows(height, width, self.cascade.size[1], STRIDE):
-                bands.append(Band(scale, rows, width, -pad_x, top - pad_y))
+            for rows in band_rows(height, width, self.cascade.size[1], STRIDE):
+                bands.append(Band(scale, rows.length, width, -pad_x, rows.start - pad_y))
+            level += 1
         return bands
 
     def scan(self, plane: Floats) -> tuple[Ints, Floats]:
         """The ``x, y`` and the method's own score of each window that is not rejected."""
         places, scores = self.cascade.scan(plane, (STRIDE, STRIDE), self.least_contrast)
         if self.classifier:
-            for start in range(0, len(places), _BATCH):
-                rows = slice(start, start + _BATCH)
+            for rows in batches(np.arange(len(places))) if len(places) else ():
                 scores[rows] = self.classifier(cut_patches(plane, places[rows], self.cascade.size))
-        return places[scores > self.floor], scores[scores > self.floor]
+        passing = self.passes(scores)
+        return places[passing], scores[passing]
+
+    def passes(self, scores: Floats) -> Bools:
+        return scores > (-math.inf if self.floor is None else self.floor)
 
     def judge(self, windows: Patches) -> Floats:
         """The method's own score of each window; minus infinity where the cascade rejects it."""
         scores = self.cascade.judge(windows)
         if self.classifier:
-            passed = np.flatnonzero(np.isfinite(scores))
-            for rows in np.split(passed, range(_BATCH, len(passed), _BATCH)):
+            for rows in batches(np.flatnonzero(np.isfinite(scores))):
                 scores[rows] = self.classifier(windows[rows])
         return scores
 
@@ -135,9 +151,9 @@ class PatchView:
     ) -> tuple[Doubles, Doubles]:
         """Boxes and scaled scores."""
 
-        def look(band: Band) -> Doubles:
+        def scan_band(band: Band) -> Doubles:
             places, scores = self.scan(band.pixels(picture))
             return np.column_stack([self.boxes(band, places), self.scaled(scores)])
 
-        rows = np.concatenate([np.empty((0, 5)), *parallel_map(look, bands, jobs)])
+        rows = np.concatenate([np.empty((0, 5)), *parallel_map(scan_band, bands, jobs)])
         return rows[:, :4], rows[:, 4]
