@@ -43,17 +43,19 @@ def cmu_mit(data: Path) -> list[tuple[np.ndarray, np.ndarray]]:
     ]
 
 
-def recall(test, found, alarms: int) -> str:
+def recall(test, found, false_positives: int) -> str:
     """At so many false detections in all, with IoU 0.3 as a hit."""
     hits = [
-        match(own.boxes, truth, np.zeros(len(truth), bool), 0.3) == RIGHT
-        for (_, truth), own in zip(test, found, strict=True)
+        match(detections.boxes, truth, np.zeros(len(truth), bool), 0.3) == RIGHT
+        for (_, truth), detections in zip(test, found, strict=True)
     ]
 
     def figure(draw) -> float:
         order = np.argsort(-np.concatenate([found[i].scores for i in draw]), kind="stable")
         right = np.concatenate([hits[i] for i in draw])[order]
-        return right[np.cumsum(~right) <= alarms].sum() / sum(len(test[i][1]) for i in draw)
+        return right[np.cumsum(~right) <= false_positives].sum() / sum(
+            len(test[i][1]) for i in draw
+        )
 
     return f"{figure(range(len(test))):.3f} {interval(figure, len(test))}"
 
@@ -64,12 +66,9 @@ def detect(model, test) -> list[pw.Detections]:
 
 def agreement(path: Path, pictures, neighbours: int) -> tuple[int, float, float]:
     """OpenCV's number of boxes, the share of them that we give, and the share of ours it gives."""
-    rival, model, theirs, ours = (
-        cv2.CascadeClassifier(str(path)),
-        pw.load(path),
-        Counter(),
-        Counter(),
-    )
+    rival = cv2.CascadeClassifier(str(path))
+    model = pw.load(path)
+    theirs, ours = Counter(), Counter()
     for number, picture in enumerate(pictures):
         for x, y, width, height in rival.detectMultiScale(picture, 1.1, neighbours):
             theirs[number, x, y, x + width, y + height] += 1
@@ -108,7 +107,7 @@ def stock_agreement(data: Path):
 def stock_speed(data: Path):
     cv2.setNumThreads(1)
     for path in [
-        *(STOCK / f"haarcascade_frontalface_{own}.xml" for own in ("default", "alt")),
+        *(STOCK / f"haarcascade_frontalface_{name}.xml" for name in ("default", "alt")),
         LBP,
     ]:
         model = pw.load(path)
@@ -116,18 +115,22 @@ def stock_speed(data: Path):
             whole = cut_short(path, len(model.views_[0].cascade.stage_ends), folder)
             rival = cv2.CascadeClassifier(str(whole))
         for size in ((160, 120), (640, 480), (1920, 1080)):
-            some = [
-                cv2.cvtColor(own, cv2.COLOR_RGB2GRAY)
-                for own in photographs(data, size, 1 if size[0] > 1000 else 4)
+            pictures = [
+                cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+                for picture in photographs(data, size, 1 if size[0] > 1000 else 4)
             ]
             times = race(
-                lambda some=some, model=model: [model.detect(own, jobs=1) for own in some],
-                lambda some=some, rival=rival: [rival.detectMultiScale(own, 1.1) for own in some],
+                lambda pictures=pictures, model=model: [
+                    model.detect(picture, jobs=1) for picture in pictures
+                ],
+                lambda pictures=pictures, rival=rival: [
+                    rival.detectMultiScale(picture, 1.1) for picture in pictures
+                ],
                 rounds=3,
             )
             yield (
                 f"{path.stem}, {size[0]}x{size[1]}, against OpenCV",
-                ratio(*np.divide(times, len(some))),
+                ratio(*np.divide(times, len(pictures))),
             )
 
 
@@ -140,12 +143,24 @@ def stock_faces(data: Path):
         )
 
 
-def _faces(data: Path, title: str, model, alarms: int):
+def _faces(data: Path, title: str, model, false_positives: int):
     train = training_set(data)
     yield f"{title}: training on two cores", f"{seconds(lambda: model.fit(train, jobs=2)):.0f} s"
     yield (
-        f"{title}: recall on CMU+MIT at {alarms}",
-        recall(cmu_mit(data), detect(model, cmu_mit(data)), alarms),
+        f"{title}: recall on CMU+MIT at {false_positives}",
+        recall(cmu_mit(data), detect(model, cmu_mit(data)), false_positives),
+    )
+
+
+def ready_face(data: Path):
+    model = pw.load("face")
+    hits = []
+    for picture, truth in cmu_mit(data):
+        boxes = model.detect(picture).boxes
+        hits.extend(match(boxes, truth, np.zeros(len(truth), bool), 0.3) == RIGHT)
+    yield (
+        f"`face` at {model.threshold_} on CMU+MIT: faces found / false positives",
+        f"{sum(hits)} / {len(hits) - sum(hits)}",
     )
 
 
@@ -173,7 +188,7 @@ def cascade_uiuc(data: Path):
     model = pw.CascadeDetector().fit(uiuc.training_set(data))
     for many_scales, title in ((False, "one scale"), (True, "many scales")):
         test = uiuc.scenes(data, many_scales)
-        found = list(model.detect_all([own.image for own in test], threshold=0))
+        found = list(model.detect_all([scene.image for scene in test], threshold=0))
         yield (
             f"cascade, UIUC {title}: recall at equal error",
             uiuc.equal_error(test, found, many_scales),
@@ -194,5 +209,5 @@ def schneiderman_kanade(data: Path):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pw.PartwiseWarning)
-    own = [cascade, cascade_published, cascade_uiuc, sung_poggio, rowley, schneiderman_kanade]
-    run(__doc__, [stock_agreement, stock_speed, stock_faces, *own])
+    trained = [cascade, cascade_published, cascade_uiuc, sung_poggio, rowley, schneiderman_kanade]
+    run(__doc__, [stock_agreement, stock_speed, stock_faces, ready_face, *trained])

@@ -21,6 +21,18 @@ TOLERATED_LOSS = 0.002  # of mean AP50 and of mean AP, against the exact search
 CROP_CONTEXTS = (1.0, 1.15, 1.3)
 FACE_THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
 FACE_IOU = 0.3  # from which a detection is right
+# Pictures from each collection. The playing cards are left out, since some show faces.
+OTHER_SCENES = {
+    "cars": 50,
+    "horses": 50,
+    "scene15": 60,
+    "backgrounds": 50,
+    "parked_planes": 30,
+    "circuit_boards": 30,
+    "nuclei": 30,
+}
+# Those of the cars in which someone faces the camera.
+WITH_FACES = {"voc2007_004481", "voc2012_2008_000176", "voc2012_2009_000741", "voc2012_2010_003537"}
 
 
 def halves(data: Path, name: str) -> list[tuple[list[pw.Sample], list[pw.Sample]]]:
@@ -81,11 +93,29 @@ def subwindow_margin(data: Path):
     yield "subwindow: chosen size", str(max(means, key=means.get))
 
 
+def other_scenes(data: Path) -> list[Path]:
+    """Training pictures without faces, from collections that the face cascade has never seen."""
+    collections = {
+        name: [sample.path for sample in pw.read_dataset(data / name / "train.json")]
+        for name in OTHER_SCENES
+        if (data / name / "train.json").exists()
+    }
+    collections["scene15"] = sorted((data / "scene15/train").glob("*/*.jpg"))
+    collections["backgrounds"] = sorted((data / "backgrounds").glob("*.jpg"))
+    paths = [
+        collections[name][number * len(collections[name]) // count]
+        for name, count in OTHER_SCENES.items()
+        for number in range(count)
+    ]
+    return [path for path in paths if path.stem not in WITH_FACES]
+
+
 def face_f1s(data: Path) -> dict[float, tuple[float, float, float]]:
-    """For each threshold: F1, recall, and false alarms a scene.
+    """For each threshold: F1, recall, and false positives a picture.
 
     A third of the crops and of the scenes without faces is held out. The crops, pasted on those
-    scenes, give the recall, and the whole scenes the false alarms. F1 counts one face a scene.
+    scenes, give the recall. The whole scenes and `other_scenes` give the false positives. F1
+    counts one face a picture.
     """
     given = pw.read_dataset(
         data / "faces/caltech_faces/Caltech_CropFaces",
@@ -93,19 +123,20 @@ def face_f1s(data: Path) -> dict[float, tuple[float, float, float]]:
     )
     train, held_out = folds_of(given, 3)[0]
     model = pw.CascadeDetector().fit(train, jobs=1)
-    face_scores, alarm_scores = [], []
-    for scene in stage_crops(held_out, np.random.default_rng(0), max_crops=1000)[0]:
+    scenes = stage_crops(held_out, np.random.default_rng(0), max_crops=1000)[0]
+    face_scores, false_scores = [], []
+    for scene in [*scenes, *map(pw.Sample, other_scenes(data))]:
         found = model.detect(scene.image, threshold=min(FACE_THRESHOLDS), jobs=1)
         if len(scene.boxes):
             right = match(found.boxes, scene.boxes, scene.ignore, FACE_IOU) == RIGHT
             face_scores.append(found.scores[right].max(initial=0))
         else:
-            alarm_scores.append(found.scores)
+            false_scores.append(found.scores)
     table = {}
     for threshold in FACE_THRESHOLDS:
         recall = np.mean(np.array(face_scores) >= threshold)
-        alarms = np.mean([np.sum(scores >= threshold) for scores in alarm_scores])
-        table[threshold] = 2 * recall / (1 + recall + alarms), recall, alarms
+        false_positives = np.mean([np.sum(scores >= threshold) for scores in false_scores])
+        table[threshold] = 2 * recall / (1 + recall + false_positives), recall, false_positives
     return table
 
 
@@ -113,7 +144,7 @@ def face_threshold(data: Path):
     table = face_f1s(data)
     for threshold, row in table.items():
         yield (
-            f"face, threshold {threshold}: F1 / recall / false alarms a scene",
+            f"face, threshold {threshold}: F1 / recall / false positives a picture",
             "{:.3f} / {:.3f} / {:.3f}".format(*row),
         )
     yield "face: chosen threshold", str(max(table, key=table.get))
