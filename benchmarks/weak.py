@@ -17,7 +17,7 @@ from partwise.core.boxes import iou
 from partwise.evaluate.classification import equal_error_rate
 from partwise.imaging.decode import read_header
 from partwise.imaging.octaves import Octaves
-from partwise.methods.subwindow.words import STEP, features_of, plan_tiles
+from partwise.methods.subwindow.word_grids import STEP, features_of, plan_tiles
 
 BACKGROUNDS = "caltech_4/background"
 

@@ -19,7 +19,7 @@ from partwise.training.augment import mirrored_name
 @pytest.fixture(scope="module")
 def ism(training_set):
     return pw.ImplicitShapeModel(words=200).fit(
-        [replace(own, poses="Right") for own in training_set]
+        [replace(sample, poses="Right") for sample in training_set]
     )
 
 
@@ -61,7 +61,7 @@ def test_a_detection_inherits_its_pose(ism):
             scene(5, [[60, 40, 106, 98]], mirrored=mirrored).image
         ).poses.tolist() == [pose]
     assert [
-        mirrored_name(own) for own in ("facing left", "SideFaceRight", "upright", "Frontal")
+        mirrored_name(pose) for pose in ("facing left", "SideFaceRight", "upright", "Frontal")
     ] == ["facing right", "SideFaceLeft", "", ""]
 
 
@@ -79,7 +79,7 @@ def test_threshold_only_cuts_the_ranked_list(ism):
 
 
 def test_classes_compete_for_pixels_even_with_boxes_alone():
-    boxed = [replace(own, outlines=None) for own in scenes(14, labels=("flag", "cross"))]
+    boxed = [replace(sample, outlines=None) for sample in scenes(14, labels=("flag", "cross"))]
     sample = scene(5, [[20, 30, 64, 86], [120, 60, 164, 116]], ["flag", "cross"])
     ranked = pw.ImplicitShapeModel(words=200).fit(boxed).detect(sample.image, threshold=0)
     found = ranked[:2][np.argsort(ranked.boxes[:2, 0])]
@@ -107,7 +107,7 @@ def test_indices_outside_their_arrays_are_refused(ism, name, tmp_path):
     arrays = load_file(tmp_path / "ism.pw")
     arrays[f"class.0.{name}"] = arrays[f"class.0.{name}"] + np.int32(10**6)
     save_file(arrays, tmp_path / "bad.pw", header)
-    with pytest.raises(pw.PartwiseError, match=f"{name} points outside"):
+    with pytest.raises(pw.PartwiseError, match=f"{name} is out of range"):
         pw.load(tmp_path / "bad.pw")
 
 

@@ -16,7 +16,7 @@ from partwise.core.boxes import iou
 from partwise.imaging.octaves import Octaves
 from partwise.methods.objectness import cues
 from partwise.methods.subwindow.branch_and_bound import Limits, cell_edges
-from partwise.methods.subwindow.words import plan_tiles
+from partwise.methods.subwindow.word_grids import plan_tiles
 from partwise.stages.layout.relations import RELATIONS, choose_greedily
 
 

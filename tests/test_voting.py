@@ -16,7 +16,7 @@ pytestmark = pytest.mark.kernels
 seeds = st.integers(0, 1000)
 
 
-def election(seed):
+def random_votes(seed):
     """Entries, voters, and every vote that they cast, as rows of (x, y, plane, weight)."""
     rng = np.random.default_rng(seed)
     entries = (
@@ -43,7 +43,7 @@ def election(seed):
 
 @given(seeds)
 def test_accumulator_is_the_histogram_of_the_votes(seed):
-    (keys, *entries), voters, votes, _, _ = election(seed)
+    (keys, *entries), voters, votes, _, _ = random_votes(seed)
     bins = voting.empty_accumulator(3, 15, 20)
     voting.cast(voting.VoteTable.build(keys, 6, *entries), voters, bins)
     edges = np.arange(4) - 0.5, np.arange(16), np.arange(21)
@@ -53,8 +53,8 @@ def test_accumulator_is_the_histogram_of_the_votes(seed):
 
 @given(seeds, st.floats(1, 30))
 def test_who_voted_near_a_place(seed, radius):
-    (keys, *entries), voters, votes, who, which = election(seed)
-    support = voting.Ballots(voting.SortedTable.build(keys, 6, *entries), voters).near(
+    (keys, *entries), voters, votes, who, which = random_votes(seed)
+    support = voting.VoteFinder(voting.SortedTable.build(keys, 6, *entries), voters).near(
         9, 7, 1.2, radius, 1.5
     )
     near = np.linalg.norm((votes[:, :3] - [9, 7, 1.2]) / [radius, radius, 1.5], axis=1) < 1
@@ -83,10 +83,10 @@ def test_back_projection_pastes_weighted_patches(rng):
     masses = back_project(
         squares, np.array([0, 0, 1]), np.array([2, 0, 1]), weights, patches, (16, 20)
     )
-    for mass, own in zip(masses, (patches / 255, 1 - patches / 255), strict=True):
+    for mass, shares in zip(masses, (patches / 255, 1 - patches / 255), strict=True):
         expected = np.zeros((16, 22))
-        expected[2:10, :8] = weights[0] * own[2] + weights[1] * own[0]
-        expected[:, 6:] += weights[2] * np.kron(own[1], np.ones((2, 2)))
+        expected[2:10, :8] = weights[0] * shares[2] + weights[1] * shares[0]
+        expected[:, 6:] += weights[2] * np.kron(shares[1], np.ones((2, 2)))
         np.testing.assert_allclose(mass, expected[:, :20], atol=1e-5)
 
 

@@ -13,10 +13,12 @@ def from_format_1(method: str, header: dict[str, Any]) -> dict[str, Any]:
             "detector": inner,
             "classes": inner["classes"],
             "settings": {},
-            "rules": [],
+            "rules": [{"max_iou": 1, "max_cover": 1, "voting_margin": 0}] * len(inner["classes"]),
         }
     elif method not in DETECTORS:
         return header
     if method == "ism":
-        header = header | {"rules": [entry["rule"] for entry in header["models"]]}
+        # Its classes' limits of suppression hold before verification, and none hold after it.
+        unlimited = {"max_iou": 1, "max_cover": 1}
+        header = header | {"rules": [entry["rule"] | unlimited for entry in header["models"]]}
     return header | {"thresholds": [header["threshold"]] * len(header["classes"]), "digests": []}

@@ -1,7 +1,6 @@
 """A picture's features at many scales, padded beyond its border and computed on demand."""
 
 import copy
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from partwise.core.kernel import kernel
 from partwise.core.lanes import LANES, load, store
 from partwise.features.dense import HALO, FeatureSpace
 from partwise.imaging.octaves import Octaves
+from partwise.imaging.tiling import cut_axis
 
 # A level larger than this many cells a side is cut into tiles, which bounds memory.
 TILE = 256
@@ -57,9 +57,9 @@ class Pyramid:
         for scale in scales:
             rows, columns = self._level_cells(scale, space)
             self.tiles += [
-                Tile(scale, rows, columns, top, left, height, width, (own_rows, own_columns))
-                for top, height, own_rows in _spans(rows, window[0], padding[0])
-                for left, width, own_columns in _spans(columns, window[1], padding[1])
+                Tile(scale, rows, columns, top, left, height, width, (owned_rows, owned_columns))
+                for top, height, owned_rows in _spans(rows, window[0], padding[0])
+                for left, width, owned_columns in _spans(columns, window[1], padding[1])
             ]
 
     @property
@@ -83,11 +83,10 @@ class Pyramid:
 
     def closer(self, index: int, space: FeatureSpace, region: Sequence[int]) -> Floats:
         """Part of a tile at twice its resolution: ``x0, y0, x1, y1`` in half cells."""
-        tile, (x0, y0, x1, y1) = self.tiles[index], region
-        scale, shift = (
-            2 * tile.scale * space.cell / self.space.cell,
-            self.space.trim - space.trim // 2,
-        )
+        tile = self.tiles[index]
+        x0, y0, x1, y1 = region
+        scale = 2 * tile.scale * space.cell / self.space.cell
+        shift = self.space.trim - space.trim // 2
         top, left = 2 * tile.top + y0 + shift, 2 * tile.left + x0 + shift
         extent = self._level_cells(scale, space)
         return self._describe(Tile(scale, *extent, top, left, y1 - y0, x1 - x0, (0, 0)), space)
@@ -99,8 +98,8 @@ class Pyramid:
     def _describe(self, tile: Tile, space: FeatureSpace) -> Floats:
         assert self._octaves
         grid = aligned_empty(tile.rows, tile.columns, space.depth)
-        along = _cut(space, tile.level_rows, tile.top, tile.rows)
-        across = _cut(space, tile.level_columns, tile.left, tile.columns)
+        along = _source_pixels(space, tile.level_rows, tile.top, tile.rows)
+        across = _source_pixels(space, tile.level_columns, tile.left, tile.columns)
         if along.pixels <= 0 or across.pixels <= 0:
             grid[:] = space.padding
             return grid
@@ -110,16 +109,16 @@ class Pyramid:
         _frame(space.describe(pixels), along[2:], across[2:], space.padding, grid)
         if self._octaves.turned_from:
             to_original, original_size = self._octaves.turned_from
-            stride, shift = space.cell / tile.scale, space.trim / 2
+            stride = space.cell / tile.scale
+            shift = space.trim / 2
             to_turned = [[1, 0, tile.left + shift], [0, 1, tile.top + shift], [0, 0, 1 / stride]]
             matrix = to_original @ (stride * np.array(to_turned))
-            grid[space.outside(matrix[None], tile.rows, tile.columns, original_size)[0]] = (
-                space.padding
-            )
+            (outside,) = space.outside(matrix[None], tile.rows, tile.columns, original_size)
+            grid[outside] = space.padding
         return grid
 
 
-class _Cut(NamedTuple):
+class _SourcePixels(NamedTuple):
     """Along one axis: the pixels that a tile needs, and where their cells go."""
 
     first_pixel: int
@@ -129,12 +128,12 @@ class _Cut(NamedTuple):
     stop: int
 
 
-def _cut(space: FeatureSpace, cells: int, start: int, length: int) -> _Cut:
+def _source_pixels(space: FeatureSpace, cells: int, start: int, length: int) -> _SourcePixels:
     first, last = max(start, 0), min(start + length, cells)
     begin = max(first - HALO, 0)
     end = (min(last + HALO, cells) + space.trim) * space.cell
     pixels = end - begin * space.cell if last > first else 0
-    return _Cut(begin * space.cell, pixels, first - begin, first - start, last - start)
+    return _SourcePixels(begin * space.cell, pixels, first - begin, first - start, last - start)
 
 
 @kernel
@@ -166,7 +165,9 @@ def _spans(cells: int, window: int, padding: int) -> list[tuple[int, int, int]]:
     """
     if cells <= 0:
         return []
-    count = max(1, math.ceil((cells + 2 * padding - window + 1) / TILE))
-    *starts, last = (-padding - 1 + index * TILE for index in range(count))
-    rest = cells + padding + 1 - last
-    return [*((start, TILE + window + 1, TILE) for start in starts), (last, rest, rest)]
+    *inner, last = cut_axis(-padding, cells + padding, TILE, after=window - 1)
+    rest = last.length + 2
+    return [
+        *((span.start - 1, span.length + 2, TILE) for span in inner),
+        (last.start - 1, rest, rest),
+    ]

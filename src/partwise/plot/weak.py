@@ -19,13 +19,11 @@ from partwise.stages.layout.wrapper import LearnedLayout
 _WORDS_SHOWN = 5
 
 
-def _draw_look(axes: Any, descriptor: Floats, extractor: Any) -> None:
+def _draw_descriptor(axes: Any, descriptor: Floats, extractor: Any) -> None:
     """Edges for blocks of HOG cells, grey values for patches, and bars for anything else."""
     if isinstance(getattr(extractor, "grid", None), HOG31):
-        draw_strokes(
-            axes,
-            *edge_weights(descriptor.reshape(extractor.side, extractor.side, -1), extractor.grid),
-        )
+        cells = descriptor.reshape(extractor.side, extractor.side, -1)
+        draw_strokes(axes, *edge_weights(cells, extractor.grid))
     elif isinstance(getattr(extractor, "descriptor", None), NormalisedPatch):
         axes.imshow(descriptor.reshape(extractor.descriptor.side, -1), "gray")
     else:
@@ -33,21 +31,20 @@ def _draw_look(axes: Any, descriptor: Floats, extractor: Any) -> None:
 
 
 def draw_constellation(detector: ConstellationModel) -> Figure:
-    """The parts in their mean places with ellipses of one sigma, and their looks."""
-    model, count = detector.model_, detector.parts
+    """The parts in their mean places with ellipses of one sigma, and their appearance."""
+    model = detector.model_
     figure = Sheet(9.5, 4.2)
     left, right = figure.subfigures(1, 2, squeeze=False)[0]
     shape = left.add_subplot(xticks=[], yticks=[], aspect=1)
     shape.set_title(
         f"{detector.classes_[0]}: shape, relative to part 1", parse_math=False, fontsize=10
     )
-    places, covariance = (
-        np.append(np.zeros(3), model.shape.mean).reshape(-1, 3),
-        np.pad(model.shape.covariance, (3, 0)),
-    )
-    looks = model.means @ np.linalg.pinv(detector.describer_.projection)
+    places = np.append(np.zeros(3), model.shape.mean).reshape(-1, 3)
+    covariance = np.pad(model.shape.covariance, (3, 0))
+    appearances = model.means @ np.linalg.pinv(detector.describer_.projection)
     for part, (x, y, log_size) in enumerate(places):
-        colour, side = f"C{part}", np.exp(log_size)
+        colour = f"C{part}"
+        side = np.exp(log_size)
         shape.add_patch(
             Rectangle((x - side / 2, y - side / 2), side, side, fill=False, color=colour)
         )
@@ -57,9 +54,9 @@ def draw_constellation(detector: ConstellationModel) -> Figure:
             Ellipse((x, y), *2 * np.sqrt(values.clip(0)), angle=angle, color=colour, alpha=0.4)
         )
         shape.text(x, y, str(part + 1), ha="center", va="center")
-        axes = right.add_subplot(-(-count // 3), 3, part + 1, xticks=[], yticks=[])
+        axes = right.add_subplot(-(-detector.parts // 3), 3, part + 1, xticks=[], yticks=[])
         axes.set_title(f"{part + 1}: seen {model.presence[part]:.0%}", color=colour, fontsize=10)
-        _draw_look(axes, looks[part], detector.describer_.extractor)
+        _draw_descriptor(axes, appearances[part], detector.describer_.extractor)
     shape.autoscale_view()
     shape.invert_yaxis()
     return figure
@@ -67,28 +64,23 @@ def draw_constellation(detector: ConstellationModel) -> Figure:
 
 def draw_subwindows(model: SubwindowDetector) -> Figure:
     """Some weighty words, and what each adds in each cell of a box: red for, blue against."""
-    vocabulary, titles, shown = model.searchers_[0].vocabulary, [], []
+    vocabulary = model.searchers_[0].vocabulary
+    descriptors = vocabulary.codebook.words @ np.linalg.pinv(vocabulary.codebook.projection)
+    titles, shown = [], []
     for name, searcher in zip(model.classes_, model.searchers_, strict=True):
         weights = searcher.folded[:-1, :, 0]
         words = np.resize(np.argsort(-weights.max(axis=1)), _WORDS_SHOWN)
-        titles += [f"{name}: word {word}" for word in words] + [
-            "its weight in the box"
-        ] * _WORDS_SHOWN
-        shown.append((words, weights))
+        titles += [f"{name}: word {word}" for word in words]
+        titles += ["its weight in the box"] * _WORDS_SHOWN
+        shown.append((descriptors[words], weights[words]))
     figure, grid = panels(titles, _WORDS_SHOWN, 2, 2.1)
-    codebook, places = vocabulary.codebook, iter(grid)
-    for words, weights in shown:
-        for word in words:
-            _draw_look(
-                next(places),
-                codebook.words[word] @ np.linalg.pinv(codebook.projection),
-                vocabulary.extractor,
-            )
-        for word in words:
-            limit = np.abs(weights[words]).max() + 1e-12
-            next(places).imshow(
-                weights[word].reshape(vocabulary.side, -1), "RdBu_r", vmin=-limit, vmax=limit
-            )
+    places = iter(grid)
+    for word_descriptors, weights in shown:
+        for descriptor in word_descriptors:
+            _draw_descriptor(next(places), descriptor, vocabulary.extractor)
+        limit = np.abs(weights).max() + 1e-12
+        for cells in weights.reshape(-1, vocabulary.side, vocabulary.side):
+            next(places).imshow(cells, "RdBu_r", vmin=-limit, vmax=limit)
     return figure
 
 

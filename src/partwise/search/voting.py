@@ -32,8 +32,9 @@ from partwise.imaging.peaks import find_peaks, peak_offsets
 
 MAX_BINS = 1 << 24  # the whole numbers that a float32 holds exactly
 _DX, _DY, _ZOOM, _PLANE, _WEIGHT = range(5)
-_MAX_SHIFTS = 6
-_STEPS = 48
+_MAX_SHIFTS = 6  # of mean shift
+_STEPS = 48  # into which a sorted table's offsets are cut along its axis
+_FIRST_ROOM = 4096  # for the votes near one place; it grows when they need more
 
 
 class VoteTable(NamedTuple):
@@ -57,13 +58,13 @@ class VoteTable(NamedTuple):
         weights: ArrayLike = 1,
         zooms: ArrayLike = 1,
     ) -> Self:
-        order, counts = np.argsort(keys, kind="stable"), np.bincount(keys, minlength=key_count)
+        counts = np.bincount(keys, minlength=key_count)
         starts = np.append(0, np.cumsum(-(-counts // LANES) * LANES))
         places = np.empty(len(keys), np.int64)
-        places[order] = np.arange(len(keys)) + np.repeat(
-            starts[:-1] - np.cumsum(counts) + counts, counts
-        )
-        columns, origins = aligned_zeros(5, starts[-1]), np.zeros(starts[-1], np.int64)
+        padding_before = np.repeat(starts[:-1] - np.cumsum(counts) + counts, counts)
+        places[np.argsort(keys, kind="stable")] = np.arange(len(keys)) + padding_before
+        columns = aligned_zeros(5, starts[-1])
+        origins = np.zeros(starts[-1], np.int64)
         for row, values in enumerate((offsets[:, 0], offsets[:, 1], zooms, planes, weights)):
             columns[row, places] = values
         origins[places] = np.arange(len(keys))
@@ -108,7 +109,8 @@ def deposit(
 
 @step
 def _votes(columns: Floats, at: int, rows: Floats, voter: int) -> tuple[Lanes, Lanes, Lanes]:
-    pitch, scale = columns.shape[1], peek(rows, 5 * voter + 2)
+    pitch = columns.shape[1]
+    scale = peek(rows, 5 * voter + 2)
     zoom = load(columns, _ZOOM * pitch + at)
     x = zoom * (peek(rows, 5 * voter) + scale * load(columns, _DX * pitch + at))
     y = zoom * (peek(rows, 5 * voter + 1) + scale * load(columns, _DY * pitch + at))
@@ -127,14 +129,8 @@ def _cast(starts: Ints, columns: Floats, keys: Ints, rows: Floats, bins: Floats)
             row = floor(minimum(maximum(y + 1, 0), height - 1))
             place = (plane * height + row) * width + column
             place = where(plane > -0.5, where(plane < planes - 0.5, place, 0), 0)
-            deposit(
-                bins,
-                0,
-                minimum(place, bins.size - 1),
-                columns,
-                _WEIGHT * columns.shape[1] + at,
-                weight,
-            )
+            place = minimum(place, bins.size - 1)
+            deposit(bins, 0, place, columns, _WEIGHT * columns.shape[1] + at, weight)
 
 
 @kernel
@@ -151,20 +147,22 @@ def _collect(
     found: Ints,
     votes: Floats,
 ) -> int:
+    """Returns how many votes lie in the ellipsoid ``goal``, or as many as ``found`` holds."""
     x0 = peek(goal, 0)
     y0 = peek(goal, 1)
     plane0 = peek(goal, 2)
     radius = peek(goal, 3)
     depth = peek(goal, 4)
-    count, room = 0, len(found)
+    longest, axis = peek(limits, 0), int(peek(limits, 3))
+    lowest, highest = peek(limits, 1), peek(limits, 2)
+    count = 0
     for voter in range(first, last):
-        reach = radius + peek(limits, 0) * peek(rows, 5 * voter + 2)
+        reach = longest * peek(rows, 5 * voter + 2)
         gap = plane0 - peek(rows, 5 * voter + 3)
         apart = max(abs(peek(rows, 5 * voter) - x0), abs(peek(rows, 5 * voter + 1) - y0))
-        if apart > reach or gap < peek(limits, 1) - depth or gap > peek(limits, 2) + depth:
+        if apart > radius + reach or gap < lowest - depth or gap > highest + depth:
             continue
-        axis = int(peek(limits, 3))
-        factor = _STEPS / 2 / (peek(limits, 0) * peek(rows, 5 * voter + 2))
+        factor = _STEPS / 2 / reach
         middle = (peek(goal, axis) - peek(rows, 5 * voter + axis)) * factor + _STEPS / 2
         low = int(min(max(0.0, middle - radius * factor), _STEPS))
         high = int(min(max(0.0, middle + radius * factor + 1), _STEPS))
@@ -177,7 +175,7 @@ def _collect(
             weight = load(columns, _WEIGHT * columns.shape[1] + at) * peek(rows, 5 * voter + 4)
             weight = where(u * u + v * v + w * w < 1, weight, 0)
             inside = lane_bits(weight > 0)
-            if inside and count + LANES <= room:
+            if inside and count + LANES <= len(found):
                 store(lanes, 0, x)
                 store(lanes, LANES, y)
                 store(lanes, 2 * LANES, plane)
@@ -211,9 +209,7 @@ def cast(table: VoteTable, voters: Voters, bins: Floats) -> None:
 
 
 def _check_keys(table: VoteTable, voters: Voters) -> None:
-    inside = not len(voters.keys) or (
-        voters.keys.min() >= 0 and voters.keys.max() < len(table.starts) - 1
-    )
+    inside = voters.keys.min(initial=0) >= 0 and voters.keys.max(initial=-1) < len(table.starts) - 1
     require(inside, "A voter's key lies outside the table.")
 
 
@@ -274,8 +270,11 @@ class SortedTable(NamedTuple):
         limits = np.array([longest, planes.min(initial=0), planes.max(initial=0), axis], np.float64)
         return cls(table._replace(origins=np.append(order, 0)[table.origins]), limits, firsts)
 
+    def without(self, silenced: NDArray[np.bool_]) -> Self:
+        return self._replace(table=self.table.without(silenced))
 
-class Ballots:
+
+class VoteFinder:
     """Finds who voted near a place, by casting their votes again. Not for several threads.
 
     The voters must be sorted by y.
@@ -283,39 +282,30 @@ class Ballots:
 
     def __init__(self, table: SortedTable, voters: Voters) -> None:
         _check_keys(table.table, voters)
-        self.table, self.voters = table, voters
+        self.table = table
+        self.voters = voters
         self._ys = voters.rows[:, 1].astype(np.float64)
-        self._room = np.empty((4096, 2), np.int64), np.empty((4096, 4), np.float32)
         self._lanes = np.empty(4 * LANES, np.float32)
+        self._make_room(_FIRST_ROOM)
+
+    def _make_room(self, count: int) -> None:
+        self._found = np.empty((count, 2), np.int64)  # each vote's voter and entry
+        self._votes = np.empty((count, 4), np.float32)
 
     def near(
         self, x: float, y: float, plane: float, radius: float, depth: float, reach: float = np.inf
     ) -> Support:
         """The votes inside an ellipsoid, from voters at most ``reach`` above or below it."""
-        (table, limits, steps), goal = self.table, np.array([x, y, plane, radius, depth])
+        table, limits, steps = self.table
+        goal = np.array([x, y, plane, radius, depth])
         first, last = self._ys.searchsorted((y - reach, y + reach)).tolist()
         while True:
-            found, votes = self._room
-            count = _collect(
-                steps,
-                table.columns,
-                *self.voters,
-                first,
-                last,
-                goal,
-                limits,
-                self._lanes,
-                found,
-                votes,
-            )
-            if count + LANES <= len(found):
-                return Support(
-                    found[:count, 0].copy(), table.origins[found[:count, 1]], votes[:count].copy()
-                )
-            self._room = (
-                np.empty((4 * len(found), 2), np.int64),
-                np.empty((4 * len(found), 4), np.float32),
-            )
+            room = self._lanes, self._found, self._votes
+            count = _collect(steps, table.columns, *self.voters, first, last, goal, limits, *room)
+            if count + LANES <= len(self._found):
+                voters, entries = self._found[:count].T
+                return Support(voters.copy(), table.origins[entries], self._votes[:count].copy())
+            self._make_room(4 * len(self._found))
 
 
 @kernel
@@ -359,6 +349,7 @@ def mean_shift(
     Leibe and Schiele, "Scale-Invariant Object Categorization Using a Scale-Adaptive Mean-Shift
     Search", DAGM 2004.
     """
-    mode, weights = np.array([*start, radius]), np.empty(len(votes), np.float32)
+    mode = np.array([*start, radius])
+    weights = np.empty(len(votes), np.float32)
     _climb(votes, mode, math.log(step), float(depth), weights)
     return mode[:3], weights

@@ -59,8 +59,8 @@ def savings_matrix(savings: Sequence[Floats], frames: Doubles) -> SavingsMatrix:
     ``Q[i, i]`` is the sum of hypothesis i's savings. ``2 Q[i, j]`` is minus what the weaker of
     the two saves on the pixels that they share.
     """
-    totals = np.array([figure.sum() for figure in savings], np.float64)
-    steps = sizes(frames) / [figure.shape[::-1] for figure in savings]
+    totals = np.array([saved.sum() for saved in savings], np.float64)
+    steps = sizes(frames) / [saved.shape[::-1] for saved in savings]
     interactions: list[dict[int, float]] = [{} for _ in savings]
     for i, j in _overlapping_pairs(frames):
         weak, strong = (i, j) if totals[i] < totals[j] else (j, i)
@@ -77,7 +77,8 @@ def select_greedily(matrix: SavingsMatrix, model_cost: float = 0.0) -> tuple[Int
     Returns the chosen hypotheses in order, and what each added to ``m^T Q m``. Since no
     interaction is positive, a higher cost only cuts that list short.
     """
-    gains, chosen, added = matrix.diagonal.tolist(), [], []
+    gains = matrix.diagonal.tolist()
+    chosen, added = [], []
     queue = sorted((-gain, index) for index, gain in enumerate(gains))
     while queue and -queue[0][0] > model_cost:
         queued_loss, best = heapq.heappop(queue)

@@ -5,22 +5,35 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from partwise.core.arrays import Doubles, Floats, Ints
-from partwise.core.boxes import around
+from partwise.core.arrays import Doubles, Floats, Ints, objects
+from partwise.core.boxes import Size, around
+from partwise.detect.candidates import Candidates
 from partwise.encode.codebook import Codebook
 from partwise.features.local import Features
 from partwise.methods.ism.geometry import PLANE_STEP, in_planes
-from partwise.methods.ism.occurrences import Occurrences, Tables
+from partwise.methods.ism.occurrences import Occurrences, OccurrenceTables
 from partwise.search.suppression import suppress
-from partwise.search.voting import Ballots, Voters, cast, empty_accumulator, mean_shift, strongest
+from partwise.search.voting import (
+    VoteFinder,
+    Voters,
+    cast,
+    empty_accumulator,
+    mean_shift,
+    strongest,
+)
 
-_BIN, _RADIUS = 1 / 12, 0.16  # of the object's side
-_DEPTH = 1.3  # planes
-_HYPOTHESES = 40  # at the least; a picture with room for more objects gets more
-_ROOM = 1.4
+BIN_BLUR = 0.8  # the sigma, in bins, with which the accumulator is smoothed
+_BIN = 1 / 12  # of the object's side
+_RADIUS = 0.16  # of mean shift's kernel, in the object's side
+_DEPTH = 1.3  # of that kernel, in planes
+_DRIFT = 1.3  # votes are gathered this many radii wide, since the kernel moves
+_LEAST_HYPOTHESES = 40
+_HYPOTHESES_AN_OBJECT = 1.4  # for each object that the picture has room for
+_PEAKS_A_HYPOTHESIS = 3  # before overlapping ones are suppressed
+_PEAK_IOU = 0.6  # from which they are
 
 
-class Matched(NamedTuple):
+class Activations(NamedTuple):
     """One row for each word that a feature activates, sorted by y. Weights are ``p(I | e)``."""
 
     words: Ints
@@ -28,95 +41,107 @@ class Matched(NamedTuple):
     sizes: Doubles
     weights: Floats
 
+    def voter_table(self, rows: Ints, votes: Floats) -> Doubles:
+        """Some rows' votes, summed for each row, as (x, y, size, share of the vote)."""
+        voters, places = np.unique(rows[votes > 0], return_inverse=True)
+        totals = np.bincount(places, votes[votes > 0])
+        return np.column_stack([self.points[voters], self.sizes[voters], totals / totals.sum()])
 
-def match_words(features: Features, codebook: Codebook) -> Matched:
+
+def match_words(features: Features, codebook: Codebook) -> Activations:
     """Match features softly. Those that describe a flat area match nothing."""
     words, weights = codebook.activate(features.descriptors)
-    weights[
-        ~features.descriptors[:, :: max(features.descriptors.shape[1] // 32, 1)].any(axis=1)
-    ] = 0
+    some_channels = features.descriptors[:, :: max(features.descriptors.shape[1] // 32, 1)]
+    weights[~some_channels.any(axis=1)] = 0
     order = np.argsort(features.points[:, 1], kind="stable")
     rows, ranks = np.nonzero(weights[order])
     rows = order[rows]
-    return Matched(
+    return Activations(
         words[rows, ranks], features.points[rows], features.sizes[rows], weights[rows, ranks]
     )
 
 
-class Hypotheses(NamedTuple):
-    """Boxes, best first, with their sum of votes and its terms, by rows of `Matched`."""
-
-    boxes: Doubles
-    votes: Doubles
-    voters: list[tuple[Ints, Floats]]
-
-
-class Election:
+class VotingSpace:
     """The votes of one picture for one class.
 
     In the picture's pixels, plane 0 holds objects of ``side`` and features of ``unit``.
     """
 
     def __init__(
-        self, matched: Matched, occurrences: Occurrences, tables: Tables, side: float, unit: float
+        self,
+        label: int,
+        activations: Activations,
+        occurrences: Occurrences,
+        tables: OccurrenceTables,
+        side: float,
+        unit: float,
     ) -> None:
-        self.matched, self.occurrences, self.tables, self.side = matched, occurrences, tables, side
-        self.planes = in_planes(matched.sizes / unit)
-        self.ballots = Ballots(
-            tables.exact,
-            Voters.build(
-                matched.words, matched.points, matched.sizes, self.planes, matched.weights
-            ),
-        )
+        self.label = label
+        self.activations = activations
+        self.side = side
+        self._occurrences = occurrences
+        self._tables = tables
+        words, points, sizes, weights = activations
+        self._planes = in_planes(sizes / unit)
+        voters = Voters.build(words, points, sizes, self._planes, weights)
+        self._finder = VoteFinder(tables.exact, voters)
         self._stretch = math.exp(np.abs(occurrences.aspects[::64]).max() / 2)
 
-    def accumulate(self, size: tuple[float, float], planes: tuple[int, int]) -> Floats:
-        """Votes of the first to the last plane. A plane's bins are a fixed share of its objects."""
-        matched, rounded = self.matched, np.round(self.planes)
-        zoom = PLANE_STEP**-rounded / (_BIN * self.side)
-        voters = Voters.build(
-            matched.words,
-            matched.points * zoom[:, None],
-            matched.sizes * zoom,
-            rounded - planes[0],
-            matched.weights,
-        )
-        columns, rows = (math.ceil(own / self.bin_size(planes[0])) + 1 for own in size)
-        bins = empty_accumulator(planes[1] - planes[0] + 1, rows, columns)
-        cast(self.tables.binned, voters, bins)
-        return bins
+    def side_at(self, plane: Any) -> Any:
+        return self.side * PLANE_STEP**plane
 
     def bin_size(self, plane: Any) -> Any:
-        return _BIN * self.side * PLANE_STEP**plane
+        return _BIN * self.side_at(plane)
 
-    def hypotheses(
-        self, size: tuple[float, float], planes: tuple[int, int], effort: int = 1
-    ) -> Hypotheses:
-        """The strongest ones: as many as the picture has room for, times ``effort``."""
-        room = size[0] * size[1] / (self.side * PLANE_STEP ** planes[0]) ** 2
-        limit = effort * max(_HYPOTHESES, round(_ROOM * room))
-        peaks, heights = strongest(self.accumulate(size, planes), 1e-9, 3 * limit, sigma=0.8)
-        peaks[:, 2] += planes[0]
+    def planes(self, size: Size, least: float, most: float = math.inf) -> tuple[int, int]:
+        """The first and last plane for objects with sides in a range, as far as there is room."""
+        most = min(most, 1.2 * math.sqrt(size[0] * size[1]))
+        first = max(round(in_planes(least / self.side)), 0)
+        return first, max(round(in_planes(most / self.side)), first)
+
+    def accumulate(self, size: Size, first: int, last: int) -> Floats:
+        """The votes in some planes. A plane's bins are a fixed share of its objects."""
+        words, points, sizes, weights = self.activations
+        planes = np.round(self._planes)
+        zooms = PLANE_STEP**-planes / self.bin_size(0)
+        voters = Voters.build(
+            words, points * zooms[:, None], sizes * zooms, planes - first, weights
+        )
+        columns, rows = (math.ceil(length / self.bin_size(first)) + 1 for length in size)
+        bins = empty_accumulator(last - first + 1, rows, columns)
+        cast(self._tables.binned, voters, bins)
+        return bins
+
+    def hypotheses(self, size: Size, first: int, last: int, effort: int = 1) -> Candidates:
+        """The strongest modes: as many as the picture has room for, times ``effort``."""
+        room = size[0] * size[1] / self.side_at(first) ** 2
+        limit = effort * max(_LEAST_HYPOTHESES, round(_HYPOTHESES_AN_OBJECT * room))
+        bins = self.accumulate(size, first, last)
+        peaks, heights = strongest(bins, 1e-9, _PEAKS_A_HYPOTHESIS * limit, BIN_BLUR)
+        peaks[:, 2] += first
         peaks[:, :2] *= self.bin_size(peaks[:, 2:])
-        squares = around(peaks[:, :2], np.repeat(self.side * PLANE_STEP ** peaks[:, 2:], 2, axis=1))
-        return self.climb(peaks[suppress(squares, heights, iou=0.6)[:limit]])
+        squares = around(peaks[:, :2], self.side_at(peaks[:, 2:]))
+        return self.climb(peaks[suppress(squares, heights, iou=_PEAK_IOU)[:limit]])
 
-    def climb(self, starts: Doubles) -> Hypotheses:
-        """Run mean shift from rows of (x, y, plane)."""
-        found = []
-        for start in starts:
-            side = self.side * PLANE_STEP ** start[2]
-            x, y, plane = start.tolist()
-            support = self.ballots.near(
-                x, y, plane, 1.3 * _RADIUS * side, 1.3 * _DEPTH, side * self._stretch
-            )
-            mode, shares = mean_shift(support.votes, start, _RADIUS * side, _DEPTH, PLANE_STEP)
-            total = float(shares.sum())
-            aspect = float((shares * self.occurrences.entry_aspects[support.entries]).sum()) / (
-                total or 1
-            )
-            found.append(((*mode, aspect, total), (support.voters, shares)))
-        found.sort(key=lambda own: -own[0][4])
-        rows = np.array([row for row, _ in found]).reshape(-1, 5)
-        extents = self.side * PLANE_STEP ** rows[:, 2:3] * np.exp(rows[:, 3:4] * [0.5, -0.5])
-        return Hypotheses(around(rows[:, :2], extents), rows[:, 4], [voters for _, voters in found])
+    def climb(self, starts: Doubles) -> Candidates:
+        """Run mean shift from rows of (x, y, plane).
+
+        A mode's score is the sum of its votes. Its evidence is their rows of `Activations`, and
+        their terms of that sum.
+        """
+        modes = np.empty_like(starts)
+        totals, aspects = np.empty((2, len(starts), 1))
+        evidence = []
+        for row, (x, y, plane) in enumerate(starts.tolist()):
+            side = self.side_at(plane)
+            radius = _RADIUS * side
+            reach = side * self._stretch
+            support = self._finder.near(x, y, plane, _DRIFT * radius, _DRIFT * _DEPTH, reach)
+            modes[row], votes = mean_shift(support.votes, starts[row], radius, _DEPTH, PLANE_STEP)
+            totals[row] = votes.sum()
+            aspects[row] = (votes * self._occurrences.entry_aspects[support.entries]).sum()
+            evidence.append((support.voters, votes))
+        aspects /= np.where(totals, totals, 1)
+        boxes = around(modes[:, :2], self.side_at(modes[:, 2:]) * np.exp(aspects * [0.5, -0.5]))
+        found = Candidates.of_class(self.label, boxes, totals[:, 0], evidence=objects(evidence))
+        return found.best_first()

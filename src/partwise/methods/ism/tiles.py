@@ -1,84 +1,69 @@
 """Voting in overlapping tiles, where a picture is too large to match at once."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from partwise.core.arrays import objects
 from partwise.core.boxes import centres
 from partwise.core.workers import parallel_map
+from partwise.detect.candidates import Candidates
 from partwise.detect.reach import PLAUSIBLE_SCORE
 from partwise.imaging.octaves import Octaves
-from partwise.methods.ism.model import Candidate, ShapeModel
+from partwise.imaging.tiling import Piece, cut_picture
+from partwise.methods.ism.shape_model import ShapeModel
 from partwise.search.suppression import suppress
 
 WHOLE_PIXELS = 12_000_000  # at the zoom of the smallest objects
 TILE_SIDE = 24  # in the smallest objects' sides
-_SPAN = 3.0  # of the sizes that are sought in tiles; larger ones wait for a smaller zoom
+_SIZE_RANGE = 3.0  # of the objects that are sought in tiles; larger ones wait for a smaller zoom
+_HALO = 0.8  # around a tile, in the longest side of such an object
 
-Ranges = Sequence[tuple[float, float]]
+SideRanges = dict[int, tuple[float, float]]  # by label: the least and the most side of an object
 
 
-def _propose(model: ShapeModel, picture: Octaves, ranges: Ranges) -> list[Candidate]:
-    matched, zoom = model.match(picture, min(least for least, most in ranges if least <= most))
-    candidates = []
-    for label, (least, most) in enumerate(ranges):
-        if least <= most:
-            election = model.election(matched, zoom, label)
-            plausible = model.classes[label].rule.raw_score(PLAUSIBLE_SCORE)
-            candidates += model.propose(picture, election, label, least, most, plausible)
-    return candidates
+def _propose(model: ShapeModel, picture: Octaves, ranges: SideRanges) -> Candidates:
+    activations, zoom = model.match(picture, min(least for least, _ in ranges.values()))
+    by_class = []
+    for label, (least, most) in ranges.items():
+        plausible = model.classes[label].rule.raw_score(PLAUSIBLE_SCORE)
+        space = model.vote(activations, zoom, label)
+        by_class.append(model.propose(picture, space, least, most, plausible))
+    return Candidates.join(by_class)
 
 
 def propose_in_tiles(
-    model: ShapeModel, picture: Octaves, ranges: Ranges, jobs: int | None
-) -> list[Candidate]:
-    """``ranges`` has each class's least and most side. A tile owns what is centred in it."""
-    ranges = [(least, max(most, least)) if most else (least, most) for least, most in ranges]
-    smallest = min((least for least, most in ranges if most), default=0)
-    if not smallest:
-        return []
+    model: ShapeModel, picture: Octaves, ranges: SideRanges, jobs: int | None
+) -> Candidates:
+    """Seek the small objects tile by tile, and then the rest. A tile owns what is centred in it."""
+    smallest = min(least for least, _ in ranges.values())
     if picture.width * picture.height * (model.side / smallest) ** 2 <= WHOLE_PIXELS:
         return _propose(model, picture, ranges)
-    limit, side = _SPAN * smallest, math.ceil(TILE_SIDE * smallest)
-    margin = math.ceil(
-        0.8 * limit * max(math.exp(abs(own.log_aspect) / 2) for own in model.classes)
-    )
-    small = [(least, min(most, limit)) for least, most in ranges]
+    limit = _SIZE_RANGE * smallest
+    small: SideRanges = {}
+    large: SideRanges = {}
+    for label, (least, most) in ranges.items():
+        if least <= limit:
+            small[label] = least, min(most, limit)
+        if most > limit:
+            large[label] = max(least, limit), most
 
-    def look(corner: tuple[int, int]) -> list[Candidate]:
-        left, top = (max(own - margin, 0) for own in corner)
-        right, bottom = np.minimum(
-            np.add(corner, side + margin), (picture.width, picture.height)
-        ).tolist()
-        tile, shift = (
-            Octaves(picture.resize(1, bottom - top, right - left, left, top)),
-            np.array([left, top]),
-        )
-        moved = [
-            own._replace(
-                box=own.box + np.tile(shift, 2), voters=own.voters + np.append(shift, (0, 0))
-            )
-            for own in _propose(model, tile, small)
-        ]
-        # A little overlap, since two tiles may put one object on either side of their border.
-        return [
-            own
-            for own in moved
-            if np.abs(centres(own.box) - corner - side / 2).max() <= side / 2 + smallest
-        ]
+    def propose_in(piece: Piece) -> Candidates:
+        left, top, right, bottom = piece.box
+        tile = Octaves(picture.resize(1, bottom - top, right - left, left, top))
+        found = _propose(model, tile, small)
+        voters = objects(np.add(table, (left, top, 0, 0)) for table in found.column("voters"))
+        found = replace(found, boxes=np.add(found.boxes, (left, top, left, top)), voters=voters)
+        # A little slack, since two tiles may put one object on either side of their border.
+        return found[piece.owns(centres(found.boxes), slack=smallest)]
 
-    corners = [
-        (x, y) for y in range(0, picture.height, side) for x in range(0, picture.width, side)
-    ]
-    found = [own for some in parallel_map(look, corners, jobs) for own in some]
-    found += propose_in_tiles(
-        model, picture, [(max(least, limit), most * (most > limit)) for least, most in ranges], jobs
-    )
-    boxes, worths, labels = (
-        [getattr(own, name) for own in found] for name in ("box", "worth", "label")
-    )
-    kept = suppress(
-        boxes, worths, iou=max(own.rule.max_iou for own in model.classes), labels=labels
-    )
-    return [found[number] for number in kept.tolist()]
+    stretch = max(math.exp(abs(shape.log_aspect) / 2) for shape in model.classes)
+    halo = math.ceil(_HALO * limit * stretch)
+    pieces = cut_picture(picture.size, math.ceil(TILE_SIDE * smallest), halo)
+    groups = list(parallel_map(propose_in, pieces, jobs))
+    if large:
+        groups.append(propose_in_tiles(model, picture, large, jobs))
+    found = Candidates.join(groups)
+    max_iou = max(shape.rule.max_iou for shape in model.classes)
+    return found[suppress(found.boxes, found.scores, iou=max_iou, labels=found.labels)]

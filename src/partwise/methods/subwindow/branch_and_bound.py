@@ -13,6 +13,7 @@ from partwise.core.lanes import peek, poke
 from partwise.methods.subwindow.row_pairs import best_box
 
 _Sets = NDArray[np.int32]  # rows of the least x0, y0, x1, y1, and then the greatest
+_FIRST_ROOM = 1 << 18  # for sets of boxes; the search starts anew with more if they run out
 
 
 class Limits(NamedTuple):
@@ -30,10 +31,13 @@ def _integrate(maps: Floats, out: Doubles) -> None:
     cells, height, width = maps.shape
     pitch = 2 * (width + 1)
     for line in range(cells * height):
-        at, gains, losses = (line + line // height + 1) * pitch, 0.0, 0.0
+        at = (line + line // height + 1) * pitch
+        gains = losses = 0.0
         for x in range(width):
             value = peek(maps, line * width + x)
-            gains, losses, at = gains + max(value, 0), losses + min(value, 0), at + 2
+            gains += max(value, 0)
+            losses += min(value, 0)
+            at += 2
             poke(out, at, peek(out, at - pitch) + gains)
             poke(out, at + 1, peek(out, at - pitch + 1) + losses)
 
@@ -51,21 +55,22 @@ def _sum(sums: Doubles, at: int, pitch: int, x0: int, y0: int, x1: int, y1: int)
 
 
 @step
-def _bound(sums: Doubles, side: int, sets: _Sets, own: int, limits: Limits) -> float:
-    """The gains in each cell's largest extent, and the losses in its smallest."""
-    left, top, right, bottom = sets[own, 0], sets[own, 1], sets[own, 2], sets[own, 3]
-    left_, top_, right_, bottom_ = sets[own, 4], sets[own, 5], sets[own, 6], sets[own, 7]
-    narrow, low, wide, tall = (
-        max(right - left_, 1),
-        max(bottom - top_, 1),
-        right_ - left,
-        bottom_ - top,
-    )
+def _bound(sums: Doubles, side: int, sets: _Sets, node: int, limits: Limits) -> float:
+    """The gains in each cell's largest extent, and the losses in its smallest.
+
+    Each edge has a least place in the set, and a greatest, whose name ends in ``_``.
+    """
+    left, top, right, bottom = sets[node, 0], sets[node, 1], sets[node, 2], sets[node, 3]
+    left_, top_, right_, bottom_ = sets[node, 4], sets[node, 5], sets[node, 6], sets[node, 7]
+    narrow, low = max(right - left_, 1), max(bottom - top_, 1)
+    wide, tall = right_ - left, bottom_ - top
     if min(wide, tall) < 1 or wide * tall < limits.least_area or narrow * low > limits.most_area:
         return -np.inf
     if wide < limits.least_aspect * low or narrow > limits.most_aspect * tall:
         return -np.inf
-    total, pitch, share = 0.0, 2 * sums.shape[2], 1 / side
+    total = 0.0
+    pitch = 2 * sums.shape[2]
+    share = 1 / side
     for row in range(side):
         y0, y0_ = _edge(top, bottom, row * share), _edge(top_, bottom_, row * share)
         y1, y1_ = _edge(top, bottom, (row + 1) * share), _edge(top_, bottom_, (row + 1) * share)
@@ -81,13 +86,13 @@ def _bound(sums: Doubles, side: int, sets: _Sets, own: int, limits: Limits) -> f
 
 
 @step
-def _is_taken(sets: _Sets, own: int, found: Ints, count: int, max_iou: float) -> bool:
+def _is_taken(sets: _Sets, node: int, found: Ints, count: int, max_iou: float) -> bool:
     """Whether every box of a set overlaps a found one too much."""
     for k in range(count):
-        across = min(sets[own, 2], found[k, 2]) - max(sets[own, 4], found[k, 0])
-        along = min(sets[own, 3], found[k, 3]) - max(sets[own, 5], found[k, 1])
+        across = min(sets[node, 2], found[k, 2]) - max(sets[node, 4], found[k, 0])
+        along = min(sets[node, 3], found[k, 3]) - max(sets[node, 5], found[k, 1])
         if across > 0 and along > 0:
-            largest = (sets[own, 6] - sets[own, 0]) * (sets[own, 7] - sets[own, 1])
+            largest = (sets[node, 6] - sets[node, 0]) * (sets[node, 7] - sets[node, 1])
             area = (found[k, 2] - found[k, 0]) * (found[k, 3] - found[k, 1])
             if across * along > max_iou * (largest + area - across * along):
                 return True
@@ -95,13 +100,13 @@ def _is_taken(sets: _Sets, own: int, found: Ints, count: int, max_iou: float) ->
 
 
 @step
-def _push(bounds: Doubles, heap: Ints, size: int, bound: float, own: int) -> None:
+def _push(bounds: Doubles, heap: Ints, size: int, bound: float, node: int) -> None:
     while size and peek(bounds, (size - 1) >> 1) < bound:
         poke(bounds, size, peek(bounds, (size - 1) >> 1))
         poke(heap, size, peek(heap, (size - 1) >> 1))
         size = (size - 1) >> 1
     poke(bounds, size, bound)
-    poke(heap, size, own)
+    poke(heap, size, node)
 
 
 @step
@@ -130,29 +135,32 @@ def _search(
     scores: Doubles,
 ) -> int:
     """Always halve the most promising set. Returns the number of boxes, or -1 if out of room."""
-    size, used, count = 1, 1, 0
+    size = used = 1  # of the heap, and of the rows of sets
+    count = 0
     bounds[0], heap[0] = _bound(sums, side, sets, 0, limits), 0
     while size and count < len(found) and bounds[0] > floor:
-        own, bound, size = heap[0], bounds[0], size - 1
+        node, bound = heap[0], bounds[0]
+        size -= 1
         _pop(bounds, heap, size)
-        if _is_taken(sets, own, found, count, max_iou):
+        if _is_taken(sets, node, found, count, max_iou):
             continue
         axis = 0
         for edge in range(1, 4):
-            if sets[own, 4 + edge] - sets[own, edge] > sets[own, 4 + axis] - sets[own, axis]:
+            if sets[node, 4 + edge] - sets[node, edge] > sets[node, 4 + axis] - sets[node, axis]:
                 axis = edge
-        if sets[own, axis] == sets[own, 4 + axis]:
+        if sets[node, axis] == sets[node, 4 + axis]:
             for edge in range(4):
-                found[count, edge] = sets[own, edge]
-            scores[count], count = bound, count + 1
+                found[count, edge] = sets[node, edge]
+            scores[count] = bound
+            count += 1
             continue
         if used == len(sets):
             return -1
         for edge in range(8):
-            sets[used, edge] = sets[own, edge]
-        sets[own, 4 + axis] = (sets[own, axis] + sets[own, 4 + axis]) >> 1
-        sets[used, axis] = sets[own, 4 + axis] + 1
-        for half in (own, used):
+            sets[used, edge] = sets[node, edge]
+        sets[node, 4 + axis] = (sets[node, axis] + sets[node, 4 + axis]) >> 1
+        sets[used, axis] = sets[node, 4 + axis] + 1
+        for half in (node, used):
             bound = _bound(sums, side, sets, half, limits)
             if bound > floor:
                 _push(bounds, heap, size, bound, half)
@@ -185,21 +193,42 @@ def best_boxes(
     of boxes, no score exceeds ``gains(largest box) + losses(smallest box)``. One box of a plain
     map, without limits, has a far tighter bound: see `best_box`.
 
+    Parameters
+    ----------
+    maps : array of shape (height, width) or (side, side, height, width)
+        What each place adds to a box.
+    count : int, default 1
+        The most boxes to find.
+    floor : float, default -inf
+        Only boxes that score more are found.
+    max_iou : float, default 0.3
+        The most that a box may overlap a better one.
+    limits : Limits, optional
+        The least and most area, and the least and most width over height. Default: none.
+
     Returns
     -------
-    boxes, scores : whole ``x0, y0, x1, y1`` of up to ``count`` boxes that score above ``floor``
+    boxes : (n, 4) ints
+        ``x0, y0, x1, y1``, best first.
+    scores : (n,) floats
 
     References
     ----------
     Lampert, Blaschko and Hofmann, "Beyond Sliding Windows: Object Localization by Efficient
     Subwindow Search", CVPR 2008.
+
+    Examples
+    --------
+    >>> pw.best_boxes([[-1, -1, -1], [-1, 2, 3]])
+    (array([[1, 1, 3, 2]]), array([5.]))
     """
     planes = np.ascontiguousarray(maps, np.float32)
     require(
         planes.ndim == 2 or (planes.ndim == 4 and planes.shape[0] == planes.shape[1] > 0),
         f"maps has shape {planes.shape}, not (height, width) or (side, side, height, width).",
     )
-    (height, width), side = planes.shape[-2:], len(planes) if planes.ndim == 4 else 1
+    height, width = planes.shape[-2:]
+    side = len(planes) if planes.ndim == 4 else 1
     require(
         0 < min(height, width) <= max(height, width) < 65536, "A map needs sides of 1 to 65,535."
     )
@@ -212,16 +241,14 @@ def best_boxes(
     sums[:, 0] = sums[:, :, 0] = 0
     _integrate(planes.reshape(-1, height, width), sums)
     require(np.isfinite(sums[:, -1, -1]).all(), "maps must hold finite numbers.")
-    found, scores, room, total = np.empty((count, 4), np.int64), np.empty(count), 1 << 18, -1
-    while total < 0:
+    found, scores = np.empty((count, 4), np.int64), np.empty(count)
+    rules = Limits(*map(float, limits)), float(floor), float(max_iou)
+    room = _FIRST_ROOM
+    while True:
         sets = np.empty((room, 8), np.int32)
         sets[0] = 0, 0, 1, 1, width - 1, height - 1, width, height
-        queue, exact = (
-            (np.empty(room + 1), np.empty(room + 1, np.int64)),
-            Limits(*map(float, limits)),
-        )
-        total = _search(
-            sums, side, exact, float(floor), float(max_iou), sets, *queue, found, scores
-        )
+        bounds, heap = np.empty(room + 1), np.empty(room + 1, np.int64)
+        total = _search(sums, side, *rules, sets, bounds, heap, found, scores)
+        if total >= 0:
+            return found[:total], scores[:total]
         room *= 8
-    return found[:total], scores[:total]

@@ -12,15 +12,16 @@ from partwise.core.lanes import LANES, load, maximum, minimum, peek, poke, splat
 @kernel
 def _integrate(scores: Floats, sums: Floats, highs: Floats, lows: Floats, row: Floats) -> None:
     """``sums[y // 8, x, y % 8] = scores[:y, :x].sum()``, and the extremes of each eight rows."""
-    (height, width), (blocks, pitch, _) = scores.shape, sums.shape
+    height, width = scores.shape
+    blocks, pitch, _ = sums.shape
     for y in range(blocks * LANES):
         block = y // LANES * pitch
         for x in range(pitch):
             poke(sums, (block + x) * LANES + y % LANES, peek(row, x))
         for x in range(pitch):
-            own = peek(row, x)
-            poke(highs, block + x, max(peek(highs, block + x), own) if y % LANES else own)
-            poke(lows, block + x, min(peek(lows, block + x), own) if y % LANES else own)
+            value = peek(row, x)
+            poke(highs, block + x, max(peek(highs, block + x), value) if y % LANES else value)
+            poke(lows, block + x, min(peek(lows, block + x), value) if y % LANES else value)
         running = np.float32(0)
         for x in range(width if y < height else 0):
             running += peek(scores, y * width + x)
@@ -36,11 +37,11 @@ def _bound_children(highs: Floats, lows: Floats, top: int, bottom: int, out: Flo
         least = other_least = splat(np.inf)
         for at in range(0, pitch, LANES):
             high, low = load(highs, bottom * pitch + at), load(lows, bottom * pitch + at)
-            own = top * pitch + at + child
-            best = maximum(best, high - peek(lows, own) - least)
-            other_best = maximum(other_best, high - peek(lows, own + 1) - other_least)
-            least = minimum(least, low - peek(highs, own))
-            other_least = minimum(other_least, low - peek(highs, own + 1))
+            upper = top * pitch + at + child
+            best = maximum(best, high - peek(lows, upper) - least)
+            other_best = maximum(other_best, high - peek(lows, upper + 1) - other_least)
+            least = minimum(least, low - peek(highs, upper))
+            other_least = minimum(other_least, low - peek(highs, upper + 1))
         store(out, child * LANES, best)
         store(out, (child + 1) * LANES, other_best)
 
@@ -82,8 +83,10 @@ def _search(scores: Floats) -> list[int]:
         if len(levels) > 1:
             highs, lows = levels[-1][0].max(axis=2), levels[-1][1].min(axis=2)
         levels.append((_in_eights(highs), _in_eights(lows)))
-    waiting, out = [(-np.inf, len(levels) - 1, 0, 0)], np.empty((LANES, LANES), np.float32)
-    best, y0, y1 = -np.inf, 0, 1
+    waiting = [(-np.inf, len(levels) - 1, 0, 0)]
+    out = np.empty((LANES, LANES), np.float32)
+    best = -np.inf
+    y0, y1 = 0, 1
     while waiting and -waiting[0][0] > best:
         _, level, top, bottom = heapq.heappop(waiting)
         _bound_children(*levels[level], top, bottom, out)

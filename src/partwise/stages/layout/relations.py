@@ -26,22 +26,23 @@ _STRIP = 4  # the height of a block, in its boxes' sides
 
 
 @step
-def _relation(boxes: Doubles, own: int, other: int) -> int:
-    """How ``own`` lies to ``other``."""
+def _relation(boxes: Doubles, box: int, other: int) -> int:
+    """How ``box`` lies to ``other``, as an index into `RELATIONS`."""
     width, height = boxes[other, 2] - boxes[other, 0], boxes[other, 3] - boxes[other, 1]
-    area, others = (boxes[own, 2] - boxes[own, 0]) * (boxes[own, 3] - boxes[own, 1]), width * height
-    across = min(boxes[own, 2], boxes[other, 2]) - max(boxes[own, 0], boxes[other, 0])
-    along = min(boxes[own, 3], boxes[other, 3]) - max(boxes[own, 1], boxes[other, 1])
+    area = (boxes[box, 2] - boxes[box, 0]) * (boxes[box, 3] - boxes[box, 1])
+    other_area = width * height
+    across = min(boxes[box, 2], boxes[other, 2]) - max(boxes[box, 0], boxes[other, 0])
+    along = min(boxes[box, 3], boxes[other, 3]) - max(boxes[box, 1], boxes[other, 1])
     shared = max(across, 0) * max(along, 0)
-    overlap = shared / (area + others - shared)
+    overlap = shared / (area + other_area - shared)
     if overlap > 0.42:
         return 0 if overlap > 0.55 else 1
-    if shared > 0.75 * min(area, others):
-        return 4 if area < others else 5
+    if shared > 0.75 * min(area, other_area):
+        return 4 if area < other_area else 5
     if overlap > 0.12:
         return 2 if overlap > 0.27 else 3
-    dx = abs(boxes[own, 0] + boxes[own, 2] - boxes[other, 0] - boxes[other, 2]) / (2 * width)
-    dy = (boxes[own, 1] + boxes[own, 3] - boxes[other, 1] - boxes[other, 3]) / (2 * height)
+    dx = abs(boxes[box, 0] + boxes[box, 2] - boxes[other, 0] - boxes[other, 2]) / (2 * width)
+    dy = (boxes[box, 1] + boxes[box, 3] - boxes[other, 1] - boxes[other, 3]) / (2 * height)
     if max(dx, abs(dy)) > _FAR:
         return _FAR_FROM
     return (6 if dy < 0 else 7) if dx < 0.5 else 8 if abs(dy) < 0.5 else 9
@@ -81,7 +82,8 @@ def _choose(
         for leader in leaders:
             if leader >= 0 and (best < 0 or gains[leader] > gains[best]):
                 best = leader
-        taken[best], kind = 1, labels[best]
+        taken[best] = 1
+        kind = labels[best]
         belief = 1 / (1 + np.exp(-gains[best]))
         for block in range(len(leaders)):
             if belief <= least_far[block, kind] and not _is_near(boxes, best, bounds, block):
@@ -92,8 +94,8 @@ def _choose(
                     continue
                 relation = _relation(boxes, box, best)
                 # Even a doubtful box hides its like. But it is no context for others.
-                say = 1.0 if relation < 2 and labels[box] == kind else belief
-                more = max(say - counts[box, kind, relation], 0)
+                presence = 1.0 if relation < 2 and labels[box] == kind else belief
+                more = max(presence - counts[box, kind, relation], 0)
                 counts[box, kind, relation] += more
                 gains[box] += more * weights[labels[box], kind, relation]
                 least = min(least, counts[box, kind, _FAR_FROM])
@@ -116,7 +118,8 @@ def choose_greedily(
     Desai, Ramanan and Fowlkes, "Discriminative Models for Multi-Class Object Layout", IJCV 95(1),
     2011.
     """
-    gains, counts = np.empty(len(boxes)), np.zeros((len(boxes), *weights.shape[1:]))
+    gains = np.empty(len(boxes))
+    counts = np.zeros((len(boxes), *weights.shape[1:]))
     if not len(boxes):
         return gains, counts
     order = _by_neighbourhood(boxes)
@@ -128,7 +131,8 @@ def choose_greedily(
     leaders = starts + np.array(
         [ordered_gains[start : start + _BLOCK].argmax() for start in starts], np.int64
     )
-    least_far, taken = np.zeros((len(starts), len(weights))), np.zeros(len(boxes), np.int64)
+    least_far = np.zeros((len(starts), len(weights)))
+    taken = np.zeros(len(boxes), np.int64)
     _choose(boxes, labels[order], weights, bounds, leaders, least_far, ordered_gains, taken, counts)
     gains[order] = ordered_gains
     return gains, counts[np.argsort(order)]

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 
 from partwise.core.arrays import Doubles
-from partwise.core.dataset import Sample
 from partwise.core.schema import Shape
 from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
@@ -16,10 +15,11 @@ from partwise.detect.stage import Stage
 from partwise.evaluate.matching import IGNORED, RIGHT
 from partwise.imaging.octaves import Octaves
 from partwise.learn.regression import fit_logistic
+from partwise.stages.held_out import HeldOutPicture
 from partwise.stages.layout.relations import RELATIONS, choose_greedily
 from partwise.training.calibration import Trial, choose_threshold, curve_of_trials
 
-_ROUNDS = 4
+_ROUNDS = 4  # of searching and fitting
 _RIDGE = 5.0  # towards plain suppression
 _SUPPRESSION = -6.0  # in log odds: what a box first loses to one of its class in its place
 
@@ -42,14 +42,9 @@ class Layout(Stage):
         return replace(candidates, scores=gains).best_first()
 
 
-class HeldOut(NamedTuple):
-    """A picture, and the boxes and log odds of a detector that has not seen it."""
-
-    sample: Sample
-    found: Candidates
-
-
-def learn_layout(pictures: Sequence[HeldOut], classes: list[str]) -> tuple[Layout, list[float]]:
+def learn_layout(
+    pictures: Sequence[HeldOutPicture], classes: list[str]
+) -> tuple[Layout, dict[str, float]]:
     """Search, judge each box in the order in which it was taken, fit, and repeat.
 
     Also returns each class's threshold.
@@ -68,19 +63,20 @@ def learn_layout(pictures: Sequence[HeldOut], classes: list[str]) -> tuple[Layou
             fitted.append(fit_logistic(examples, verdicts[counted] == RIGHT, prior, _RIDGE))
         table = np.array(fitted)
         layout = Layout(table[:, :-2].reshape(weights.shape), table[:, -2:])
-    judged = _judge(layout, pictures, classes)
-    return layout, [choose_threshold(KEEP_ALL, curve_of_trials(trials)) for trials, _ in judged]
+    curves = [curve_of_trials(trials) for trials, _ in _judge(layout, pictures, classes)]
+    thresholds = [choose_threshold(KEEP_ALL, curve) for curve in curves]
+    return layout, dict(zip(classes, thresholds, strict=True))
 
 
 def _judge(
-    layout: Layout, pictures: Sequence[HeldOut], classes: list[str]
+    layout: Layout, pictures: Sequence[HeldOutPicture], classes: list[str]
 ) -> list[tuple[list[Trial], Doubles]]:
     """For each class: its trials, and for each of their boxes its neighbours and its log odds."""
     searched = [layout.gains(picture.found) for picture in pictures]
     judged = []
     for label, name in enumerate(classes):
         trials, rows = [], []
-        for (sample, found), (gains, neighbours) in zip(pictures, searched, strict=True):
+        for (sample, _, found), (gains, neighbours) in zip(pictures, searched, strict=True):
             order = np.argsort(-gains, kind="stable")
             order = order[found.labels[order] == label]
             trials.append(Trial.judge(found.boxes[order], gains[order], sample, name))

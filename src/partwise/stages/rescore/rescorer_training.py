@@ -1,206 +1,170 @@
-"""Training one class's rescorer on the hypotheses of the training pictures."""
+"""Training one class's rescorer on the boxes that were proposed in the training pictures."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from partwise.core.arrays import Bools, Doubles, Floats
+from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.boxes import MIRRORED_OFFSETS, apply_offsets, clip, offsets_to_objects
 from partwise.core.dataset import Sample
 from partwise.core.overlaps import overlapping
+from partwise.core.workers import parallel_map
 from partwise.imaging.octaves import Octaves
-from partwise.learn.regression import fit_ridge
-from partwise.stages.rescore.rescorer import Rescorer, windows_of
+from partwise.stages.rescore.rescorer import Rescorer
 from partwise.training.augment import cut_off, draw_cuts, face_one_way
-from partwise.training.mining import ExampleCache, Negative, are_negative
+from partwise.training.linear import LinearLearner
+from partwise.training.mining import Negative, are_negative, hardest, mine_round
 
-_POSITIVES, _NEGATIVES, _REGRESSION = 1000, 4000, 2400  # windows
-_COST, _POSITIVE_WEIGHT, _RIDGE = 0.01, 0.8, 1.5
+_POSITIVES = 1000  # windows, with their jittered copies
+_NEGATIVES = 4000  # windows in the cache
+_LOOSE_WINDOWS = 2400  # for box regression
+_MOST_COPIES = 24  # of one object, of either kind
+_COST = 0.01  # the SVM's C
+_POSITIVE_WEIGHT = 0.8  # beside a negative's 1
+_RIDGE = 1.5  # of box regression
 _JITTER = 0.05  # of a positive's place and log size
-_LOOSE = (0.1, 0.1, 0.17, 0.17)  # the same for regression, as standard deviations
-_HIDDEN_SHARE, _HIDDEN_DEPTH = 0.3, 0.45
+_LOOSENESS = np.array([0.1, 0.1, 0.17, 0.17])  # the same for regression, as standard deviations
+_NEAR_IOU = 0.45  # from which a proposal teaches regression
+_HIDDEN_SHARE = 0.3  # of the examples, which are partly covered by background
+_HIDDEN_DEPTH = 0.45  # the most of an object that is covered
+_BATCH = 256  # windows, which bounds memory
 
 
-class _Cuttings(NamedTuple):
+class _FirstWindows(NamedTuple):
     positives: Floats  # the first copy of each object is the plain one
     loose: Floats
-    offsets: Doubles
-    owners: Any  # for each loose window, its object in this picture
+    offsets: Doubles  # from each loose window to its object
     negatives: list[Negative]
 
 
 @dataclass
 class RescorerTrainer:
-    """``visit(work, title)`` calls ``work(number, picture)`` for each training picture."""
+    """``proposals`` has the proposed boxes in each sample that is to be used, by its number."""
 
     blank: Rescorer
     name: str
     samples: Sequence[Sample]
-    hypotheses: dict[int, Doubles]
-    visit: Callable[[Callable[[int, Octaves], Any], str], Iterator[tuple[int, Any]]]
+    proposals: dict[int, Doubles]
     seed: int
+    jobs: int | None
 
-    def run(self, folds: Sequence[Bools]) -> tuple[Rescorer, list[Rescorer]]:
-        """The rescorer, and for each fold one whose SVM has not seen those pictures."""
-        objects = sum(len(self._objects(number)) for number in self.hypotheses)
-        self.copies = min(max(_POSITIVES // objects, 1), 24)
-        self.loose_copies = min(max(_REGRESSION // objects, 1), 24)
-        self.cache = ExampleCache(
-            self.blank.filters.shape[1:], objects * self.copies, _NEGATIVES, _COST
-        )
-        self.cache.add_negative(Negative(self.blank.filters[0], 0, -1, np.zeros(4), "blank"), 20)
-        rescorer = self._with_svm(self._learn_regression(), *self.cache.solve())
-        for round_ in range(2):
-            found = [
-                own
-                for _, negatives in self.visit(
-                    lambda *scene, r=rescorer, k=round_: self._mine(r, k, *scene), "Mining"
-                )
-                for own in self._hardest(negatives)
-            ]
-            for negative in found:
-                self.cache.add_negative(negative)
-            rescorer = self._with_svm(rescorer, *self.cache.solve())
-        return rescorer, [
-            self._with_svm(rescorer, *self.cache.solve_without(fold)) for fold in folds
-        ]
+    def __post_init__(self) -> None:
+        self.pictures = list(self.proposals)
+        objects = sum(len(self.samples[number].objects(self.name)) for number in self.pictures)
+        self.copies = min(max(_POSITIVES // objects, 1), _MOST_COPIES)
+        self.loose_copies = min(max(_LOOSE_WINDOWS // objects, 1), _MOST_COPIES)
+        shape = self.blank.filters.shape[1:]
+        self.learner = LinearLearner(shape, objects * self.copies, _NEGATIVES, _COST)
 
-    def _hardest(self, negatives: list[Negative]) -> list[Negative]:
-        return sorted(negatives, key=lambda own: -own.score)[
-            : _NEGATIVES // 2 // len(self.hypotheses) + 2
-        ]
+    def run(self, folds: Ints) -> tuple[Rescorer, list[Rescorer]]:
+        """The rescorer, and for each fold one whose SVM has not seen that fold's samples."""
+        self._gather_first_examples()
+        regressors, shifts = self.learner.fit_regression(_RIDGE)
 
-    def _objects(self, number: int) -> Doubles:
-        sample = self.samples[number]
-        return sample.boxes[(sample.labels == self.name) & ~sample.ignore]
+        def with_svm(weights: Floats, bias: float) -> Rescorer:
+            filters = np.concatenate([weights[None], regressors])
+            return replace(self.blank, filters=filters, biases=np.append(bias, shifts))
 
-    def _windows(self, picture: Octaves, boxes: Doubles) -> Floats:
-        return windows_of(
-            picture, self.blank.space, boxes, self.blank.filters.shape[1:], self.blank.box
-        )
+        rescorer = with_svm(*self.learner.solve())
+        for turn in range(2):
+            search = partial(self._hard_negatives, rescorer, turn)
+            mine_round(search, self.pictures, [self.learner], _NEGATIVES, self.jobs, "Mining")
+            rescorer = with_svm(*self.learner.solve())
+        held_out = [self.learner.solve_without(folds == fold) for fold in range(folds.max() + 1)]
+        return rescorer, [with_svm(*svm) for svm in held_out]
 
     def _wrong(self, number: int, picture: Octaves, boxes: Doubles) -> Doubles:
-        return boxes[
-            are_negative(
-                clip(boxes, (picture.width, picture.height)), self.samples[number], self.name
-            )
-        ]
+        return boxes[are_negative(clip(boxes, picture.size), self.samples[number], self.name)]
 
-    def _misplaced(self, number: int, count: int, rng: np.random.Generator) -> Doubles:
-        """Boxes near the objects, of which the worse ones are negatives."""
-        boxes = np.repeat(self._objects(number)[:20], count, axis=0)
-        return apply_offsets(boxes, rng.normal(0, 2.5 * np.array(_LOOSE), boxes.shape))
+    def _with_misplaced(self, number: int, count: int, rng: np.random.Generator) -> Doubles:
+        """The proposals, and boxes near the objects, of which the worse ones are negatives."""
+        boxes = np.repeat(self.samples[number].objects(self.name)[:20], count, axis=0)
+        misplaced = apply_offsets(boxes, rng.normal(0, 2.5 * _LOOSENESS, boxes.shape))
+        return np.concatenate([self.proposals[number], misplaced])
 
-    def _cut(self, number: int, picture: Octaves) -> _Cuttings:
-        rng, objects = np.random.default_rng([self.seed, number]), self._objects(number)
-        size, hypotheses = (picture.width, picture.height), self.hypotheses[number]
+    def _first_windows(self, number: int) -> _FirstWindows:
+        rng = np.random.default_rng([self.seed, number])
+        picture = Octaves.of(self.samples[number].image)
+        objects = self.samples[number].objects(self.name)
+        proposals = self.proposals[number]
+
         copies = np.repeat(objects, self.copies, axis=0)
-        jitter = (
-            rng.uniform(-_JITTER, _JITTER, copies.shape)
-            * (np.arange(len(copies)) % self.copies > 0)[:, None]
-        )
-        owners = np.repeat(np.arange(len(objects)), self.loose_copies)
-        # Some boxes are far off and some nearly right, as at the first and the second look.
-        loose = apply_offsets(
-            objects[owners],
-            rng.normal(0, _LOOSE, (len(owners), 4)) * rng.uniform(0.2, 1.2, (len(owners), 1)),
-        )
-        for index, near, _ in overlapping(objects, clip(hypotheses, size), 0.45).by_left():
-            real = hypotheses[near][: (self.loose_copies + 2) // 3]
+        jitter = rng.uniform(-_JITTER, _JITTER, copies.shape)
+        jitter[:: self.copies] = 0
+        positives = self.blank.windows(picture, apply_offsets(copies, jitter))
+
+        # Some boxes are far off and some nearly right, as before and after a first regression.
+        goals = np.repeat(objects, self.loose_copies, axis=0)
+        moves = rng.normal(0, _LOOSENESS, goals.shape) * rng.uniform(0.2, 1.2, (len(goals), 1))
+        loose = apply_offsets(goals, moves)
+        for index, near, _ in overlapping(
+            objects, clip(proposals, picture.size), _NEAR_IOU
+        ).by_left():
+            real = proposals[near][: (self.loose_copies + 2) // 3]
             loose[index * self.loose_copies :][: len(real)] = real
-        wrong = self._wrong(
-            number, picture, np.concatenate([hypotheses, self._misplaced(number, 4, rng)])
-        )
-        wrong = rng.permutation(wrong)[: int(_NEGATIVES / 4 / len(self.hypotheses) + rng.random())]
+        offsets = offsets_to_objects(loose, goals, picture.size)
+
+        wrong = rng.permutation(self._wrong(number, picture, self._with_misplaced(number, 4, rng)))
+        wrong = wrong[: int(_NEGATIVES / 4 / len(self.pictures) + rng.random())]
         negatives = [
-            Negative(window, 0, number, box, (number, -1, k))
-            for k, (window, box) in enumerate(
-                zip(self._windows(picture, wrong), wrong, strict=True)
-            )
+            Negative(window, 0, number, wrong[row], (number, -1, row))
+            for row, window in enumerate(self.blank.windows(picture, wrong))
         ]
-        positives = self._windows(picture, apply_offsets(copies, jitter))
-        return _Cuttings(
-            positives,
-            self._windows(picture, loose),
-            offsets_to_objects(loose, objects[owners], size),
-            owners,
-            negatives,
-        )
+        return _FirstWindows(positives, self.blank.windows(picture, loose), offsets, negatives)
 
-    def _learn_regression(self) -> Rescorer:
-        """Fill the cache with its first examples, all facing one way, and fit the regressors."""
-        space, rng, weight = self.blank.space, np.random.default_rng(self.seed), _POSITIVE_WEIGHT
-        loose, offsets, owners, fillers, seen = [], [], [], [self.blank.filters[0]], 0
-        for number, cuttings in self.visit(self._cut, "Cutting windows"):
-            self.cache.add_positives(cuttings.positives, weight, number)
-            loose.append(cuttings.loose)
-            offsets.append(cuttings.offsets)
-            owners.append(cuttings.owners + seen)
-            seen += len(cuttings.positives) // self.copies
-            for negative in cuttings.negatives:
-                self.cache.add_negative(negative)
-            fillers += [negative.window for negative in cuttings.negatives[:1]]
-        self.cache.anchor()
-        windows = np.concatenate(loose)
-        targets = np.concatenate(offsets)
-        positives = self.cache.positives
+    def _gather_first_examples(self) -> None:
+        """Give the learner its first examples, all facing one way, and some partly hidden."""
+        loose_windows, loose_offsets = [], []
+        backgrounds = [self.blank.filters[0]]
+        cut = parallel_map(self._first_windows, self.pictures, self.jobs, "Cutting windows")
+        for number, windows in zip(self.pictures, cut, strict=True):
+            self.learner.add_positives(windows.positives, _POSITIVE_WEIGHT, number)
+            self.learner.add_negatives(windows.negatives)
+            loose_windows.append(windows.loose)
+            loose_offsets.append(windows.offsets)
+            backgrounds += [negative.window for negative in windows.negatives[:1]]
+        self.learner.anchor()
+        positives = self.learner.positives
+        loose = np.concatenate(loose_windows)
+        offsets = np.concatenate(loose_offsets)
         if self.blank.sides:
-            flip = face_one_way(positives[:: self.copies], space)
-            for array, rows in (
-                (positives, np.repeat(flip, self.copies)),
-                (windows, flip[np.concatenate(owners)]),
-            ):
-                array[rows] = space.mirrored(array[rows])
-            targets[rows] *= MIRRORED_OFFSETS
-        # Objects are often partly hidden, so some of both kinds are covered by background.
-        for array in (positives, windows):
-            cuts = draw_cuts(rng.random(len(array)) < _HIDDEN_SHARE, _HIDDEN_DEPTH, rng)
-            for start in range(0, len(array), len(fillers)):
-                part = slice(start, start + len(fillers))
-                cut_off(
-                    array[part], cuts[part], self.blank.box, np.array(fillers[: len(array[part])])
-                )
-        weights, biases = fit_ridge(windows.reshape(len(windows), -1), targets, _RIDGE)
-        filters = np.concatenate([self.blank.filters[:1], weights.reshape(4, *windows.shape[1:])])
-        return replace(self.blank, filters=filters, biases=np.append(0, biases))
+            flipped = face_one_way(positives[:: self.copies], self.blank.space)
+            for examples, copies in ((positives, self.copies), (loose, self.loose_copies)):
+                rows = np.repeat(flipped, copies)
+                examples[rows] = self.blank.space.mirrored(examples[rows])
+            offsets[np.repeat(flipped, self.loose_copies)] *= MIRRORED_OFFSETS
+        rng = np.random.default_rng(self.seed)
+        for examples in (positives, loose):
+            self._hide_some(examples, np.array(backgrounds), rng)
+        self.learner.add_regression(loose, offsets)
 
-    def _mine(
-        self, rescorer: Rescorer, round_: int, number: int, picture: Octaves
-    ) -> list[Negative]:
+    def _hide_some(self, windows: Floats, backgrounds: Floats, rng: np.random.Generator) -> None:
+        cuts = draw_cuts(rng.random(len(windows)) < _HIDDEN_SHARE, _HIDDEN_DEPTH, rng)
+        for start in range(0, len(windows), len(backgrounds)):
+            rows = slice(start, start + len(backgrounds))
+            cut_off(windows[rows], cuts[rows], self.blank.box, backgrounds[: len(cuts[rows])])
+
+    def _hard_negatives(
+        self, rescorer: Rescorer, turn: int, number: int
+    ) -> tuple[list[list[Negative]], None]:
         """Wrong boxes that score too high: first as proposed, then as improved."""
-        boxes = np.concatenate(
-            [
-                self.hypotheses[number],
-                self._misplaced(number, 6, np.random.default_rng([self.seed, number, round_])),
-            ]
-        )
-        if round_:
-            boxes = rescorer.shortlist(picture, boxes)[1]
+        picture = Octaves.of(self.samples[number].image)
+        boxes = self._with_misplaced(number, 6, np.random.default_rng([self.seed, number, turn]))
+        if turn:
+            _, boxes = rescorer.shortlist(picture, boxes)
+        wrong = self._wrong(number, picture, boxes)
         negatives: list[Negative] = []
-        for batch in np.array_split(
-            wrong := self._wrong(number, picture, boxes), len(wrong) // 256 + 1
-        ):
-            windows = self._windows(picture, batch)
-            scores, _, sides = rescorer.judge(windows)
+        for batch in np.array_split(wrong, len(wrong) // _BATCH + 1):
+            windows = rescorer.windows(picture, batch)
+            scores, _, mirrored = rescorer.judge(windows)
             for row in np.flatnonzero(scores > -1).tolist():
                 window = (
-                    rescorer.space.mirrored(windows[row]) if sides[row] else windows[row].copy()
+                    rescorer.space.mirrored(windows[row]) if mirrored[row] else windows[row].copy()
                 )
-                negatives.append(
-                    Negative(
-                        window,
-                        float(scores[row]),
-                        number,
-                        batch[row],
-                        (number, round_, *batch[row]),
-                    )
-                )
-            negatives = self._hardest(negatives)
-        return negatives
-
-    @staticmethod
-    def _with_svm(rescorer: Rescorer, weights: Floats, bias: float) -> Rescorer:
-        filters = np.concatenate([weights[None], rescorer.filters[1:]])
-        return replace(rescorer, filters=filters, biases=np.append(bias, rescorer.biases[1:]))
+                key = number, turn, *batch[row]
+                negatives.append(Negative(window, float(scores[row]), number, batch[row], key))
+            negatives = hardest(negatives, _NEGATIVES // 2 // len(self.pictures) + 2)
+        return [negatives], None

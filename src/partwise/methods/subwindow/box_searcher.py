@@ -3,23 +3,25 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.boxes import apply_offsets
+from partwise.core.schema import Shape
 from partwise.detect.reach import tail_passes
 from partwise.methods.subwindow.branch_and_bound import Limits, best_boxes
-from partwise.methods.subwindow.words import LEVEL_STEP, SIDE, Grid, Vocabulary
+from partwise.methods.subwindow.word_grids import LEVEL_STEP, SIDE, Vocabulary, WordGrid
 
-FLOOR = -1.0
-_BOXES_AN_OBJECT = 3.0  # for each object that a tile has room for
-_MAX_IOU = 0.55
-_SUM_SHARE = 0.35  # of the score, beside the second look
+_FLOOR = -1.0  # the SVM's margin, below which no box is sought
+_BOXES_AN_OBJECT = 0.75  # for each object that a tile has room for
+_MAX_IOU = 0.55  # between the boxes of one search
+_SUM_SHARE = 0.35  # of the score, beside the second SVM's
+_MAX_OFFSET = 0.5  # of box regression
 
 
-class Found(NamedTuple):
+class Subwindows(NamedTuple):
     """Boxes in steps, with their vectors and the sums that the search gave them."""
 
     boxes: Ints
@@ -34,7 +36,20 @@ def normalised(vectors: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Searcher:
+class StackedSearchers:
+    """The fields of every class's `BoxSearcher`, as a model file holds them."""
+
+    aspects: Annotated[Doubles, Shape("classes", 2, above=1e-4, below=1e4)]
+    min_side: Annotated[Doubles, Shape("classes", above=0)]
+    context: Annotated[Doubles, Shape("classes", least=1, most=2)]
+    weights: Annotated[Floats, Shape("classes", "length")]
+    bias: Annotated[Doubles, Shape("classes")]
+    second: Annotated[Floats, Shape("classes", "second_rows", "length")]
+    second_biases: Annotated[Doubles, Shape("classes", 5)]
+
+
+@dataclass(frozen=True, eq=False)
+class BoxSearcher:
     """``second`` holds an SVM and four box regressors on `normalised` vectors, or no rows."""
 
     vocabulary: Vocabulary
@@ -55,26 +70,17 @@ class Searcher:
         """The longest side of a box, in steps."""
         return math.ceil(SIDE * LEVEL_STEP * math.sqrt(max(self.aspects[1], 1 / self.aspects[0])))
 
-    def search(self, grid: Grid, floor: float = FLOOR, effort: int = 1) -> Found:
+    def search(self, grid: WordGrid, floor: float = _FLOOR, effort: int = 1) -> Subwindows:
         """The best boxes: as many as the tile has room for, times ``effort``."""
         limits = Limits(SIDE**2 / LEVEL_STEP, SIDE**2 * LEVEL_STEP, *self.aspects)
-        count = math.ceil(2 + _BOXES_AN_OBJECT * grid.tile.rows * grid.tile.columns / SIDE**2 / 4)
+        count = math.ceil(2 + _BOXES_AN_OBJECT * grid.tile.rows * grid.tile.columns / SIDE**2)
         maps = self.vocabulary.maps(grid, self.folded)
         boxes, sums = best_boxes(
             maps, effort * count, floor=floor - self.bias, max_iou=_MAX_IOU, limits=limits
         )
-        return Found(boxes, self.vocabulary.vectors(grid, boxes), sums + self.bias)
+        return Subwindows(boxes, self.vocabulary.vectors(grid, boxes), sums + self.bias)
 
-    def find(self, grid: Grid, plausible: float) -> tuple[Doubles, Doubles]:
-        """`judge` ever more boxes, as long as the last ones still have a ``plausible`` score."""
-        effort, earlier_count = 1, 0
-        while True:
-            boxes, scores = self.judge(grid, self.search(grid, effort=effort))
-            if len(scores) <= earlier_count or not tail_passes(scores >= plausible):
-                return boxes, scores
-            effort, earlier_count = 4 * effort, len(scores)
-
-    def judge(self, grid: Grid, found: Found) -> tuple[Doubles, Doubles]:
+    def rescore(self, grid: WordGrid, found: Subwindows) -> tuple[Doubles, Doubles]:
         """The final boxes, in pixels, and their scores."""
         boxes = grid.tile.in_pixels(found.boxes, self.context)
         if not len(self.second):
@@ -83,4 +89,15 @@ class Searcher:
             np.einsum("nd,kd->nk", normalised(found.vectors), self.second) + self.second_biases
         )
         scores = _SUM_SHARE * found.sums + (1 - _SUM_SHARE) * outputs[:, 0]
-        return apply_offsets(boxes, outputs[:, 1:].clip(-0.5, 0.5)), scores
+        return apply_offsets(boxes, outputs[:, 1:].clip(-_MAX_OFFSET, _MAX_OFFSET)), scores
+
+    def find(self, grid: WordGrid, plausible: float) -> tuple[Doubles, Doubles]:
+        """`rescore` ever more boxes, as long as the last ones still have a ``plausible`` score."""
+        effort = 1
+        earlier_count = 0
+        while True:
+            boxes, scores = self.rescore(grid, self.search(grid, effort=effort))
+            if len(scores) <= earlier_count or not tail_passes(scores >= plausible):
+                return boxes, scores
+            effort *= 4
+            earlier_count = len(scores)
