@@ -21,6 +21,7 @@ from partwise.search.voting import (
     mean_shift,
     strongest,
 )
+from partwise.training.augment import area_preserving_stretch
 
 BIN_BLUR = 0.8  # the sigma, in bins, with which the accumulator is smoothed
 _BIN = 1 / 12  # of the object's side
@@ -130,7 +131,7 @@ class VotingSpace:
         their terms of that sum.
         """
         modes = np.empty_like(starts)
-        totals, aspects = np.empty((2, len(starts), 1))
+        totals, aspects = np.empty((2, len(starts)))
         evidence = []
         for row, (x, y, plane) in enumerate(starts.tolist()):
             side = self.side_at(plane)
@@ -142,6 +143,6 @@ class VotingSpace:
             aspects[row] = (votes * self._occurrences.entry_aspects[support.entries]).sum()
             evidence.append((support.voters, votes))
         aspects /= np.where(totals, totals, 1)
-        boxes = around(modes[:, :2], self.side_at(modes[:, 2:]) * np.exp(aspects * [0.5, -0.5]))
-        found = Candidates.of_class(self.label, boxes, totals[:, 0], evidence=objects(evidence))
+        boxes = around(modes[:, :2], self.side_at(modes[:, 2:]) * area_preserving_stretch(aspects))
+        found = Candidates.of_class(self.label, boxes, totals, evidence=objects(evidence))
         return found.best_first()

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from partwise.core.arrays import Bools, Doubles, Floats, Ints
-from partwise.core.boxes import apply_offsets, centres, clip, log_aspects, sides, sizes
+from partwise.core.boxes import centres, clip, log_aspects, sides, sizes
 from partwise.core.errors import log, require, warn
 from partwise.core.workers import parallel_map
 from partwise.detect.candidates import Candidates
@@ -39,10 +39,11 @@ from partwise.methods.ism.object_views import (
 from partwise.methods.ism.occurrences import OccurrenceTables
 from partwise.methods.ism.shape_model import ClassShape, ShapeModel
 from partwise.methods.ism.verification import Verification
-from partwise.stages.outline.frames import labelled_mask
+from partwise.stages.outline.mask_frames import labelled_mask
 from partwise.stages.outline.snapping import EVIDENCE, Snapper, learn_snapping
 from partwise.stages.rescore.rescorer import Rescorer
 from partwise.stages.rescore.rescorer_training import RescorerTrainer
+from partwise.training.augment import jittered_boxes
 from partwise.training.calibration import Trial, calibrate
 from partwise.training.mining import are_negative
 from partwise.training.mirroring import decide_mirroring
@@ -291,7 +292,7 @@ class IsmTrainer:
                 mask = labelled_mask(sample, index, picture) if rng.random() < share else None
                 if mask is None:
                     continue
-                (box,) = apply_offsets(sample.boxes[[index]], rng.normal(0, _SNAP_JITTER, (1, 4)))
+                (box,) = jittered_boxes(sample.boxes[[index]], _SNAP_JITTER, rng)
                 projection = verification.project(picture, label, box)
                 snapper, soft_mask, prior = verification.close_up(picture, projection)
                 whole = Octaves(mask[None].astype(np.float32))

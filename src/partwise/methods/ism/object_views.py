@@ -16,7 +16,7 @@ from partwise.imaging.resample import sample_patches
 from partwise.methods.ism.geometry import in_planes
 from partwise.methods.ism.occurrences import Occurrences
 from partwise.stages.outline.back_projection import PATCH_SIDE
-from partwise.stages.outline.frames import MASK_SIDE, frame_around, labelled_mask, stretch_into
+from partwise.stages.outline.mask_frames import MASK_SIDE, frame_around, labelled_mask, stretch_into
 from partwise.stages.outline.snapping import Snapper
 from partwise.training.augment import mirrored_name
 

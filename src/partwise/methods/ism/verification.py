@@ -21,7 +21,7 @@ from partwise.methods.ism.occurrences import OccurrenceTables
 from partwise.methods.ism.shape_model import ShapeModel
 from partwise.search.voting import VoteFinder, Voters
 from partwise.stages.outline.back_projection import back_project
-from partwise.stages.outline.frames import close_up, frame_around, stretch_into
+from partwise.stages.outline.mask_frames import close_up, frame_around, stretch_into
 from partwise.stages.outline.snapping import Snapper
 
 _RADIUS = 0.16  # within which a vote agrees with a box, in the box's width and height

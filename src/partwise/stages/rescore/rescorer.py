@@ -17,6 +17,7 @@ from partwise.features.catalogue import describe_extractor, restore_extractor
 from partwise.features.dense import FeatureSpace
 from partwise.imaging.octaves import Octaves
 from partwise.search.suppression import suppress
+from partwise.training.augment import area_preserving_stretch
 
 OBJECT_CELLS = 80  # the area of an object in its window
 _MAX_OFFSET = 0.5  # of a box's move, in its sides, and of the log of its growth
@@ -41,7 +42,7 @@ class Rescorer:
     @classmethod
     def blank(cls, space: FeatureSpace, log_aspect: float, context: bool, mirror: bool) -> Self:
         """An untrained one. With ``context``, its window has a cell more around the object."""
-        stretch = np.exp(np.array([log_aspect, -log_aspect]) / 2)
+        stretch = area_preserving_stretch(log_aspect)
         extent = np.round(math.sqrt(OBJECT_CELLS) * stretch).clip(3, 26)
         window = extent + 2 * context
         filters = np.zeros((5, int(window[1]), int(window[0]), space.depth), np.float32)

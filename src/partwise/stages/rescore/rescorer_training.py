@@ -14,7 +14,7 @@ from partwise.core.overlaps import overlapping
 from partwise.core.workers import parallel_map
 from partwise.imaging.octaves import Octaves
 from partwise.stages.rescore.rescorer import Rescorer
-from partwise.training.augment import cut_off, draw_cuts, face_one_way
+from partwise.training.augment import cut_off, draw_cuts, face_one_way, jittered_boxes
 from partwise.training.linear import LinearLearner
 from partwise.training.mining import Negative, are_negative, hardest, mine_round
 
@@ -82,7 +82,7 @@ class RescorerTrainer:
     def _with_misplaced(self, number: int, count: int, rng: np.random.Generator) -> Doubles:
         """The proposals, and boxes near the objects, of which the worse ones are negatives."""
         boxes = np.repeat(self.samples[number].objects(self.name)[:20], count, axis=0)
-        misplaced = apply_offsets(boxes, rng.normal(0, 2.5 * _LOOSENESS, boxes.shape))
+        misplaced = jittered_boxes(boxes, 2.5 * _LOOSENESS, rng)
         return np.concatenate([self.proposals[number], misplaced])
 
     def _first_windows(self, number: int) -> _FirstWindows:
