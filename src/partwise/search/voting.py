@@ -297,11 +297,12 @@ class VoteFinder:
     ) -> Support:
         """The votes inside an ellipsoid, from voters at most ``reach`` above or below it."""
         table, limits, steps = self.table
+        keys, rows = self.voters
         goal = np.array([x, y, plane, radius, depth])
         first, last = self._ys.searchsorted((y - reach, y + reach)).tolist()
         while True:
             room = self._lanes, self._found, self._votes
-            count = _collect(steps, table.columns, *self.voters, first, last, goal, limits, *room)
+            count = _collect(steps, table.columns, keys, rows, first, last, goal, limits, *room)
             if count + LANES <= len(self._found):
                 voters, entries = self._found[:count].T
                 return Support(voters.copy(), table.origins[entries], self._votes[:count].copy())

@@ -23,7 +23,11 @@ class OccurrenceTables(NamedTuple):
     relative: SortedTable  # for outlining a known box, with offsets as shares of its sides
 
     def without(self, silenced: Bools) -> "OccurrenceTables":
-        return self._make(table.without(silenced) for table in self)
+        return OccurrenceTables(
+            self.binned.without(silenced),
+            self.exact.without(silenced),
+            self.relative.without(silenced),
+        )
 
 
 @dataclass(frozen=True, eq=False)
