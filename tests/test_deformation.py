@@ -73,7 +73,7 @@ def bank(request, rng):
         filters = rng.normal(size=(5, vector_length(root, parts, size))).astype(np.float32) / 100
         anchors = rng.integers(2 * np.array(shape[::-1]) - size + 1, size=(parts, 2))
         star = Star(root, -9.0, anchors, size, reach, filters[0], 0.3, filters[1:])
-        star.split(star.weights)[2][:] = random_costs(rng, parts) / 50
+        star.split(star.weights).moves[:] = random_costs(rng, parts) / 50
         stars += [star, star.mirrored(space)]
     return StarBank(stars, (space, space.finer()), 1.4)
 
@@ -85,7 +85,7 @@ def picture(rng):
 
 @pytest.mark.parametrize("angle", [0, 30])
 def test_pruned_scores_equal_the_exact_ones_and_weights_times_features(bank, picture, angle):
-    pyramid = bank.pyramid(picture, angle)
+    pyramid = bank.pyramid(picture.turned_back(angle)[0])
     hits = scan(pyramid, bank, -10.0)
     exact = [bank.score_maps(pyramid, index) for index in range(len(pyramid.tiles))]
     assert len(hits) > 50
@@ -100,11 +100,11 @@ def test_pruned_scores_equal_the_exact_ones_and_weights_times_features(bank, pic
 
 def test_parts_rest_at_their_anchors_when_moving_is_dear(bank, picture):
     star = replace(bank.stars[0], weights=bank.stars[0].weights.copy())
-    star.split(star.weights)[2][:] = [99, 0, 99, 0]
+    star.split(star.weights).moves[:] = [99, 0, 99, 0]
     stiff = StarBank([star], (bank.space, bank.fine_space), 1.4)
     hits = scan(stiff.pyramid(picture), stiff, -10.0)
-    cell = (hits.boxes[:, 3] - hits.boxes[:, 1])[:, None, None] / 5
-    corners = (hits.parts[..., :2] - hits.boxes[:, None, :2]) / cell + [0.5, 0]
+    cell = (hits.windows[:, 3] - hits.windows[:, 1])[:, None, None] / 5
+    corners = (hits.parts[..., :2] - hits.windows[:, None, :2]) / cell + [0.5, 0]
     np.testing.assert_allclose(corners, np.broadcast_to(star.anchors / 2, corners.shape), atol=1e-4)
 
 

@@ -9,7 +9,7 @@ from scenes import background, finds_exactly, same, scene, scenes
 
 import partwise as pw
 from partwise.core.boxes import centres, iou, rotation, sizes
-from partwise.scanners.templates import scenes as scene_store
+from partwise.scanners.templates import pyramid_store
 
 
 def test_finds_unseen_objects_with_tight_boxes(model):
@@ -101,7 +101,7 @@ def test_pixel_range_does_not_matter(model, two_flags, convert):
 
 
 def test_same_seed_same_model_whatever_the_jobs_and_memory(model, training_set, monkeypatch):
-    monkeypatch.setattr(scene_store, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(pyramid_store, "_KEPT_BYTES", 0)
     for jobs in (1, 3):
         again = pw.HOGDetector().fit(training_set, jobs=jobs)
         assert again.rules_ == model.rules_

@@ -31,7 +31,8 @@ def test_dpm_places_parts_on_the_object_and_outlines_it(trained):
 def test_dpm_outlines_turned_objects(trained):
     sample = scene(5, [[60, 40, 108, 100]])
     picture, mask = (
-        Image.fromarray(own).rotate(40, expand=True) for own in (sample.image, sample.masks[0])
+        Image.fromarray(pixels).rotate(40, expand=True)
+        for pixels in (sample.image, sample.masks[0])
     )
     best = trained("dpm").detect(picture, angles=(30, 50))[0]
     assert mask_iou(best.masks[0], np.array(mask)) > 0.7
@@ -46,7 +47,7 @@ def test_the_exact_search_finds_what_the_pruned_one_does(trained, two_flags, mon
 
 
 def test_published_dpm_without_masks(training_set):
-    boxes_alone = [replace(own, outlines=None) for own in training_set]
+    boxes_alone = [replace(sample, outlines=None) for sample in training_set]
     model = pw.DeformablePartModel.published().fit(boxes_alone)
     assert not model.outlines
     assert min(star.costs[:, ::2].min() for star in model.stars_) >= 0.00099
@@ -93,7 +94,7 @@ def test_mirror_twins_come_from_names_or_a_symmetric_shape():
 
 
 def test_pictorial_structures_need_points(training_set):
-    plain = [pw.Sample(own.image, own.boxes) for own in training_set]
+    plain = [pw.Sample(sample.image, sample.boxes) for sample in training_set]
     with pytest.raises(pw.PartwiseError, match="No object has labelled points"):
         pw.PictorialStructure().fit(plain)
 

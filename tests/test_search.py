@@ -39,18 +39,18 @@ def picture(rng):
 
 @pytest.mark.parametrize("angle", [0, 30])
 def test_scan_equals_weights_times_features(bank, picture, angle):
-    pyramid = bank.pyramid(picture, angle)
+    pyramid = bank.pyramid(picture.turned_back(angle)[0])
     hits = scan(pyramid, bank, -10.0)
     windows = bank.windows(pyramid, hits.places)
     assert any(window[..., bank.space.channels].any() for window in windows)
     for index, window in enumerate(windows):
-        template = bank.templates[hits.templates[index]]
+        template = bank.templates[hits.sources[index]]
         assert hits.scores[index] == pytest.approx(
             np.sum(template.weights * window) + 0.3, abs=1e-5
         )
         offsets = np.sum(template.regression * window, axis=(1, 2, 3)) + template.regression_bias
         np.testing.assert_allclose(
-            geometry.offsets_between(hits.boxes[index], hits.refined[index]), offsets, atol=1e-5
+            geometry.offsets_between(hits.windows[index], hits.boxes[index]), offsets, atol=1e-5
         )
 
 
@@ -66,14 +66,14 @@ def test_scan_finds_every_local_maximum(bank, picture):
         + 0.3
     )
     peaks = scores[scores == ndimage.maximum_filter(scores, 3, mode="nearest")]
-    own = hits[(hits.places[:, 0] == index) & (hits.templates == 0)]
-    np.testing.assert_allclose(own.scores, np.sort(peaks)[::-1], atol=1e-5)
+    first = hits[(hits.places[:, 0] == index) & (hits.sources == 0)]
+    np.testing.assert_allclose(first.scores, np.sort(peaks)[::-1], atol=1e-5)
 
 
 def test_mirrored_template_scores_the_mirrored_picture(bank, picture):
     image = picture.resize(1, 120, 144)
     plain, flipped = (
-        bank.scores_inside(bank.space.describe(own)) for own in (image, image[..., ::-1])
+        bank.scores_inside(bank.space.describe(planes)) for planes in (image, image[..., ::-1])
     )
     np.testing.assert_allclose(flipped[1], plain[0][:, ::-1], atol=1e-4)
 
@@ -86,7 +86,7 @@ def test_tiles_give_the_hits_of_one_piece(bank, picture, monkeypatch):
     assert len(pyramid.tiles) > 30
     np.testing.assert_allclose(tiled.scores, whole.scores, atol=1e-5)
     np.testing.assert_allclose(
-        np.sort(tiled.boxes, axis=0), np.sort(whole.boxes, axis=0), atol=1e-6
+        np.sort(tiled.windows, axis=0), np.sort(whole.windows, axis=0), atol=1e-6
     )
 
 
@@ -101,7 +101,7 @@ def test_training_windows_are_the_scans_windows(bank, picture):
 
 def test_pyramid_follows_the_sizes_asked_for(bank, picture):
     narrow = FilterBank(bank.templates, bank.space, 1.1, min_size=50, max_size=70)
-    heights = geometry.sizes(scan(narrow.pyramid(picture), narrow, -10.0).boxes)[:, 1]
+    heights = geometry.sizes(scan(narrow.pyramid(picture), narrow, -10.0).windows)[:, 1]
     assert 50 / 1.1 < heights.min() < 55
     assert 65 < heights.max() < 70 * 1.1
 

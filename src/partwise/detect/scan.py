@@ -19,38 +19,25 @@ def scan(
 ) -> Candidates:
     """Find the local maxima of each template's score above its floor, best first."""
     lowest = np.full(len(bank.templates), floors, np.float64)
-    tiles = list(
-        parallel_map(partial(bank.examine, pyramid, lowest), range(len(pyramid.tiles)), jobs)
-    )
+    examine = partial(bank.examine, pyramid, lowest)
+    by_tile = list(parallel_map(examine, range(len(pyramid.tiles)), jobs))
     nothing = np.empty(0, np.int64), np.empty(0), np.empty((0, 4 + 4 * bank.part_count))
-    peaks, scores, details = (
-        np.concatenate(column) for column in zip(nothing, *tiles, strict=True)
-    )
-    indices = np.repeat(np.arange(len(tiles)), [len(found) for found, _, _ in tiles])
-    rows, columns = (
-        np.array([(tile.rows, tile.columns) for tile in pyramid.tiles], np.int64)
-        .reshape(-1, 2)[indices]
-        .T
-    )
-    places = np.column_stack(
-        [indices, peaks // (rows * columns), peaks // columns % rows, peaks % columns]
-    )
+    peaks, scores, details = map(np.concatenate, zip(nothing, *by_tile, strict=True))
+    tiles = np.repeat(np.arange(len(by_tile)), [len(found) for found, _, _ in by_tile])
+    shapes = np.array([(tile.rows, tile.columns) for tile in pyramid.tiles], np.int64)
+    rows, columns = shapes.reshape(-1, 2)[tiles].T
+    templates = peaks // (rows * columns)
+    places = np.column_stack([tiles, templates, peaks // columns % rows, peaks % columns])
     boxes = window_boxes(pyramid, bank, places)
-    offsets = details[:, :4] + bank.offset_biases[places[:, 1]]
+    offsets = details[:, :4] + bank.offset_biases[templates]
     refined = apply_offsets(boxes, np.clip(offsets, -_MAX_OFFSET, _MAX_OFFSET))
-    parts = details[:, 4:].reshape(len(places), bank.part_count, 4)
-    if bank.part_count:
-        parts = window_boxes(pyramid, bank, places, parts)
-    templates = places[:, 1]
-    return Candidates(
-        refined,
-        scores,
-        bank.labels[templates],
-        sources=templates,
-        windows=boxes,
-        places=places,
-        parts=parts if bank.part_count else None,
-    ).best_first()
+    part_cells = details[:, 4:].reshape(len(places), bank.part_count, 4)
+    parts = window_boxes(pyramid, bank, places, part_cells) if bank.part_count else None
+    labels = bank.labels[templates]
+    hits = Candidates(
+        refined, scores, labels, sources=templates, windows=boxes, places=places, parts=parts
+    )
+    return hits.best_first()
 
 
 def window_boxes(

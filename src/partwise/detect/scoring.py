@@ -13,7 +13,11 @@ from partwise.core.errors import require
 from partwise.learn.regression import sigmoid
 from partwise.search.suppression import assign_to_winners
 
-_VOTING_IOU, _VOTING_ANGLE = 0.5, 30
+_VOTING_IOU = 0.5  # with the winner, from which a suppressed window votes
+_VOTING_ANGLE = 30  # degrees from the winner, up to which it does
+_MEASURED_BOXES = 200  # of a picture, whose overlaps with the others are measured
+_SAME_OBJECT_IOU = 0.9  # from which two labelled boxes are one object
+_LOOSEST_IOU = 0.6  # that a class's detections may ever have
 
 
 class Suspect(NamedTuple):
@@ -57,16 +61,18 @@ KEEP_ALL = ClassRule(max_iou=1, max_cover=1, voting_margin=0)  # for scores that
 
 def rule_from_boxes(boxes_by_picture: Sequence[Doubles], vote: bool) -> ClassRule:
     """Let detections overlap as much as nearly all labelled neighbours do."""
-    overlaps, covers, usual = [], [], ClassRule()
+    usual = ClassRule()
+    overlaps = []
+    covers = []
     for boxes in boxes_by_picture:
-        some = boxes[:200]
-        overlap = iou(some, boxes)
-        distinct = overlap < 0.9  # neither the box itself nor a second label of the same object
-        cover = intersections(some, boxes) / np.minimum.outer(areas(some), areas(boxes))
+        measured = boxes[:_MEASURED_BOXES]
+        overlap = iou(measured, boxes)
+        distinct = overlap < _SAME_OBJECT_IOU
+        cover = intersections(measured, boxes) / np.minimum.outer(areas(measured), areas(boxes))
         overlaps += (overlap * distinct).max(axis=1, initial=0).tolist()
         covers += (cover * distinct).max(axis=1, initial=0).tolist()
     return ClassRule(
-        max_iou=float(np.clip(np.percentile(overlaps, 95), usual.max_iou, 0.6)),
+        max_iou=float(np.clip(np.percentile(overlaps, 95), usual.max_iou, _LOOSEST_IOU)),
         max_cover=float(np.clip(np.percentile(covers, 90), usual.max_cover, 1)),
         voting_margin=usual.voting_margin * vote,
     )
@@ -86,12 +92,10 @@ def merge_windows(
     kept, chosen = np.unique(winners[voters], return_inverse=True)
     behind = scores[winners[voters]] - scores[voters]
     turn = (turns[voters] - turns[winners[voters]] + 180) % 360 - 180
-    weights = np.maximum(1 - behind / (rule.voting_margin + 1e-12), 0) * (
-        np.abs(turn) < _VOTING_ANGLE
-    )
+    weights = np.maximum(1 - behind / (rule.voting_margin + 1e-12), 0)
+    weights *= np.abs(turn) < _VOTING_ANGLE
+    votes = np.column_stack([boxes[voters], turn, np.ones(len(turn))])
     sums = np.zeros((len(kept), 6))
-    np.add.at(
-        sums, chosen, weights[:, None] * np.column_stack([boxes[voters], turn, np.ones(len(turn))])
-    )
+    np.add.at(sums, chosen, weights[:, None] * votes)
     means = sums / sums[:, 5:]
     return kept, means[:, :4], turns[kept] + means[:, 4]

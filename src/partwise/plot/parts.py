@@ -14,10 +14,10 @@ from partwise.methods.dpm.stars import Star
 from partwise.methods.pictorial.detector import PictorialStructure
 from partwise.plot.glyphs import draw_glyphs, draw_strokes, edge_weights
 from partwise.plot.panels import panels
-from partwise.stages.outline.mean_masks import Masks
+from partwise.stages.outline.mean_masks import MeanMasks
 
 _PART_COLOUR = "#56B4E9"
-_NOTICEABLE_COST = 0.03
+_NOTICEABLE_COST = 0.03  # of a move, at which its ellipse is drawn
 
 
 def draw_stars(model: DeformablePartModel) -> Figure:
@@ -32,13 +32,15 @@ def draw_stars(model: DeformablePartModel) -> Figure:
     ]
     figure, grid = panels(titles, columns, 2.9, 2.7)
     for row, number in enumerate(shown):
-        star, (root, parts, moves, *masks) = model.stars_[number], grid[row * columns :][:columns]
-        draw_glyphs(root, star.split(star.weights)[0], model.space_.extractor, star.root.box)
-        strengths, directions = edge_weights(star.split(star.weights)[1], model.space_.extractor)
+        star = model.stars_[number]
+        filters = star.split(star.weights)
+        root, parts, moves, *masks = grid[row * columns :][:columns]
+        draw_glyphs(root, filters.root, model.space_.extractor, star.root.box)
+        strengths, directions = edge_weights(filters.parts, model.space_.extractor)
         canvas = np.zeros((*np.multiply(star.root.shape, 2), len(directions)), np.float32)
-        for (x, y), own in zip(star.anchors, strengths, strict=True):
+        for (x, y), strength in zip(star.anchors, strengths, strict=True):
             place = canvas[y : y + star.size, x : x + star.size]
-            np.maximum(place, own, out=place)
+            np.maximum(place, strength, out=place)
         draw_strokes(parts, canvas, directions, 0.9)
         _draw_moves(moves, star)
         for axes in masks:
@@ -58,23 +60,23 @@ def _frame(axes: Axes, box: Doubles) -> None:
 
 
 def _draw_moves(axes: Axes, star: Star) -> None:
-    squares, slopes = np.maximum(star.costs[:, ::2], 1e-6), star.costs[:, 1::2]
+    squares = np.maximum(star.costs[:, ::2], 1e-6)
+    slopes = star.costs[:, 1::2]
     middles = star.anchors + star.size / 2 - (slopes / (2 * squares)).clip(-star.reach, star.reach)
     radii = np.minimum(np.sqrt(_NOTICEABLE_COST / squares), star.reach)
     for middle, radius in zip(middles, radii, strict=True):
         axes.add_patch(Ellipse(middle, *2 * radius, color="#E69F00", alpha=0.6))
 
 
-def _draw_masks(axes: Axes, star: Star, masks: Masks) -> None:
+def _draw_masks(axes: Axes, star: Star, masks: MeanMasks) -> None:
     frame, probability = masks.project(star.root.box, star.part_boxes(np.zeros_like(star.anchors)))
     axes.imshow(probability, "gray", vmin=0, vmax=1, extent=tuple(2 * frame[[0, 2, 3, 1]]))
 
 
 def draw_structures(model: PictorialStructure) -> Figure:
     """For each class, its points with their springs, and what the filters look for."""
-    titles = [
-        f"{name}: {own}" for name in model.classes_ for own in ("springs", "filters of some points")
-    ]
+    topics = "springs", "filters of some points"
+    titles = [f"{name}: {topic}" for name in model.classes_ for topic in topics]
     figure, grid = panels(titles, 2, 4.2, 4.2)
     for landmarks, springs, filters in zip(model.landmarks_, grid[::2], grid[1::2], strict=True):
         structure = landmarks.structures[-1]
@@ -90,9 +92,9 @@ def draw_structures(model: PictorialStructure) -> Figure:
         # Points are drawn farther apart than they lie, and only where they leave each other room.
         corners = np.round(2 * (means - means.min(axis=0))).astype(int)
         canvas = np.zeros((*(corners.max(axis=0)[::-1] + side), len(directions)), np.float32)
-        for (x, y), own in zip(corners, strengths, strict=True):
+        for (x, y), strength in zip(corners, strengths, strict=True):
             if not canvas[y : y + side, x : x + side].any():
-                canvas[y : y + side, x : x + side] = own
+                canvas[y : y + side, x : x + side] = strength
                 _frame(filters, np.array([x, y, x + side, y + side]))
         draw_strokes(filters, canvas, directions, 0.9)
     return figure

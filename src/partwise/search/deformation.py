@@ -19,9 +19,11 @@ def _transform_axis(
         here = line % length
         first, last = max(-reach, -here), min(reach, length - 1 - here)
         for lane in range(0, inner, LANES):
-            at, part = line * inner + lane, lane % len(squares)
+            at = line * inner + lane
+            part = lane % len(squares)
             square, slope = load(squares, part), load(slopes, part)
-            top, chosen = splat(-np.inf), splat(0)
+            top = splat(-np.inf)
+            chosen = splat(0)
             for move in range(first, last + 1):
                 score = load(scores, at + move * inner) - (square * move + slope) * move
                 chosen = where(score > top, move, chosen)
@@ -42,21 +44,31 @@ def distance_transform(
 
     Parameters
     ----------
-    scores : (rows, columns, parts); minus infinity forbids a place
-    costs : (parts, 4)
-    reach : the longest move along each axis. Default: any.
+    scores : (rows, columns, parts) numbers
+        Minus infinity forbids a place.
+    costs : (parts, 4) numbers
+    reach : int, optional
+        The longest move along each axis. Default: any.
 
     Returns
     -------
-    best : (rows, columns, parts)
-    moves : (rows, columns, parts, 2), the ``dx, dy`` that gives each entry of ``best``
+    best : (rows, columns, parts) floats
+    moves : (rows, columns, parts, 2) ints
+        The ``dx, dy`` that gives each entry of ``best``.
 
     References
     ----------
     Felzenszwalb and Huttenlocher, "Distance Transforms of Sampled Functions", Theory of
     Computing 8, 2012.
+
+    Examples
+    --------
+    >>> best, moves = distance_transform([[[0], [0], [5]]], [[1, 0, 1, 0]])
+    >>> best.ravel().tolist(), moves[0, :, 0, 0].tolist()
+    ([1.0, 4.0, 5.0], [2, 1, 0])
     """
-    given, table = np.asarray(scores, np.float32), np.asarray(costs, np.float32)
+    given = np.asarray(scores, np.float32)
+    table = np.asarray(costs, np.float32)
     require(
         given.ndim == 3 and table.shape == (given.shape[2], 4) and (reach or 0) >= 0,
         f"scores has shape {given.shape} and costs {table.shape}, but (rows, columns, parts) and "
@@ -65,12 +77,13 @@ def distance_transform(
     rows, columns, parts = given.shape
     depth = -(-parts // LANES) * LANES
     padded, across, best, dx, dy = aligned_empty(5, rows, columns, depth)
-    padded[..., :parts], padded[..., parts:] = given, 0
+    padded[..., :parts] = given
+    padded[..., parts:] = 0
     terms = np.zeros((4, depth), np.float32)
     terms[:, :parts] = table.T
     reach = min(_useful_reach(given, table), max(rows, columns) if reach is None else reach)
     _transform_axis(padded, terms[0], terms[1], int(reach), across, dx)
-    as_columns = (own.reshape(1, rows, -1) for own in (across, best, dy))
+    as_columns = (plane.reshape(1, rows, -1) for plane in (across, best, dy))
     _transform_axis(next(as_columns), terms[2], terms[3], int(reach), *as_columns)
     down = dy[..., :parts].astype(np.int64)
     right = np.take_along_axis(dx[..., :parts], np.arange(rows)[:, None, None] + down, axis=0)
@@ -78,7 +91,8 @@ def distance_transform(
 
 
 def _useful_reach(scores: Floats, costs: Floats) -> int:
-    squares, slopes = costs[:, ::2].astype(np.float64), np.abs(costs[:, 1::2])
+    squares = costs[:, ::2].astype(np.float64)
+    slopes = np.abs(costs[:, 1::2])
     if not scores.size or not np.isfinite(scores).all() or squares.min() <= 0:
         return max(scores.shape)
     gain = np.ptp(scores, axis=(0, 1))[:, None]

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Meta
 
 from partwise.core.arrays import Doubles, Floats, Ints, aligned_empty
-from partwise.core.boxes import sizes
+from partwise.core.boxes import MIRRORED_OFFSETS, mirrored, sizes
 from partwise.core.errors import require, warn
 from partwise.core.kernel import kernel
 from partwise.core.lanes import LANES, WIDE, load_wide, peek, poke, splat_wide, total
@@ -21,9 +21,11 @@ from partwise.features.pyramid import Pyramid, Tile
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.peaks import find_peaks
 
-MAX_ENLARGEMENT = 8
+MAX_ENLARGEMENT = 8  # of a picture, in search of small objects
 MAX_WINDOW_SIDE = 128  # cells
 _FARTHEST = 2 * MAX_WINDOW_SIDE  # that an object's corner may lie from its window's
+
+Score = Annotated[float, Meta(gt=-1e30, lt=1e30)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,7 @@ class Template:
 
     label: Annotated[int, Meta(ge=0)]
     weights: Annotated[Floats, Shape("rows", "columns", "depth")]
-    bias: Annotated[float, Meta(gt=-1e30, lt=1e30)]
+    bias: Score
     box: Annotated[Doubles, Shape(4, in_header=True, least=-_FARTHEST, most=_FARTHEST)]
     overhang: tuple[int, int]
     min_height: Annotated[float, Meta(gt=0, lt=1e9)]
@@ -73,12 +75,11 @@ class Template:
         return pack_rows(np.concatenate([self.weights[None], *regression]))
 
     def mirrored(self, space: FeatureSpace) -> Self:
-        x0, y0, x1, y1 = self.box
-        box = np.array([self.shape[1] - x1, y0, self.shape[1] - x0, y1])
+        box = mirrored(self.box, self.shape[1])
         flipped = replace(self, weights=space.mirrored(self.weights), box=box)
         if self.regression is None:
             return flipped
-        signs = np.array([-1, 1, 1, 1], np.float32)
+        signs = MIRRORED_OFFSETS.astype(np.float32)
         regression = space.mirrored(self.regression) * signs[:, None, None, None]
         return replace(flipped, regression=regression, regression_bias=self.offset_bias * signs)
 
@@ -110,7 +111,8 @@ def respond(
     for spare in range(count, count + 8):
         poke(places, spare, peek(places, 0))
     depth = grid.shape[2]
-    pitch, run = grid.shape[1] * depth, columns * depth
+    pitch = grid.shape[1] * depth
+    run = columns * depth
     for i in range(0, count, 6):
         a, b = peek(places, i) * depth, peek(places, i + 1) * depth
         c, d = peek(places, i + 2) * depth, peek(places, i + 3) * depth
@@ -119,7 +121,8 @@ def respond(
         tap = first
         for row in range(rows):
             for lane in range(0, run, WIDE):
-                at, weight = row * pitch + min(lane, run - WIDE), load_wide(weights, tap)
+                at = row * pitch + min(lane, run - WIDE)
+                weight = load_wide(weights, tap)
                 sum_a += weight * load_wide(grid, a + at)
                 sum_b += weight * load_wide(grid, b + at)
                 sum_c += weight * load_wide(grid, c + at)
@@ -173,7 +176,8 @@ def _regress(
     out: Floats,
 ) -> None:
     """Apply each template's four regressors to its peaks, which are sorted flat score indices."""
-    area, end = grid.shape[0] * grid.shape[1], 0
+    area = grid.shape[0] * grid.shape[1]
+    end = 0
     for k in range(len(filters)):
         first, rows, columns = filters[k, 0], filters[k, 1], filters[k, 2]
         begin = end
@@ -204,9 +208,10 @@ def respond_around(grids: Floats, filters: Floats, corners: Ints, span: int) -> 
     The result has shape (span, span, grids, filters).
     """
     out = np.empty((len(grids), len(filters), span * span + 8), np.float32)
-    weights, places = pack_rows(filters), np.empty(out.shape[2], np.int64)
-    for grid, own in zip(grids, out, strict=True):
-        _respond_around(grid, weights, filters.shape[1], corners, span, places, own)
+    weights = pack_rows(filters)
+    places = np.empty(out.shape[2], np.int64)
+    for grid, scores in zip(grids, out, strict=True):
+        _respond_around(grid, weights, filters.shape[1], corners, span, places, scores)
     return np.moveaxis(out[..., :-8], 2, 0).reshape(span, span, *out.shape[:2])
 
 
@@ -227,7 +232,9 @@ class FilterBank:
         min_size: float | None = None,
         max_size: float | None = None,
     ) -> None:
-        self.templates, self.space, self.scale_step = list(templates), space, scale_step
+        self.templates = list(templates)
+        self.space = space
+        self.scale_step = scale_step
         self.boxes = np.array([template.box for template in templates])
         self.shapes = np.array([template.shape for template in templates])
         self.labels = np.array([template.label for template in templates])
@@ -239,8 +246,8 @@ class FilterBank:
         # Rows of: first weight, window rows and columns, regressors, weights in one filter.
         self._filters = np.array(
             [
-                (start, *own.shape, len(own.packed) - 1, own.packed[0].size)
-                for start, own in zip(starts, templates, strict=True)
+                (start, *shape, len(filters) - 1, filters[0].size)
+                for start, shape, filters in zip(starts, self.shapes, packed, strict=True)
             ]
         )
         self.offset_biases = np.array([template.offset_bias for template in templates])
@@ -278,7 +285,8 @@ class FilterBank:
 
     def examine(self, pyramid: Pyramid, floors: Doubles, index: int) -> tuple[Ints, Floats, Floats]:
         """One tile's peaks: flat places, scores, and rows of box offsets and any parts' boxes."""
-        tile, grid = pyramid.tiles[index], pyramid.grid(index)
+        tile = pyramid.tiles[index]
+        grid = pyramid.grid(index)
         scores = self.scores(tile, grid)
         found = find_peaks(scores, floors, tile.owned)
         return found, scores.take(found), self.offsets(grid, found)
@@ -296,7 +304,8 @@ class FilterBank:
         return [windows[row] for row in range(len(places))]
 
     def _tile_windows(self, pyramid: Pyramid, index: int, places: Ints) -> list[Floats]:
-        grid, shapes = pyramid.grid(index), self.shapes[places[:, 0]].tolist()
+        grid = pyramid.grid(index)
+        shapes = self.shapes[places[:, 0]].tolist()
         return [
             grid[top : top + rows, left : left + columns].copy()
             for (_, top, left), (rows, columns) in zip(places.tolist(), shapes, strict=True)
@@ -314,7 +323,8 @@ class FilterBank:
         level = math.floor(1e-6 - math.log(tile.scale, self.scale_step))
         ranges = []
         for template, (first, last) in zip(self.templates, self._levels, strict=True):
-            (rows, columns), (over_y, over_x) = template.shape, template.overhang
+            rows, columns = template.shape
+            over_y, over_x = template.overhang
             bottom = min(tile.level_rows + over_y - tile.top, tile.rows) - rows + 1
             right = min(tile.level_columns + over_x - tile.left, tile.columns) - columns + 1
             top, left = max(-over_y - tile.top, 0), max(-over_x - tile.left, 0)
@@ -325,7 +335,7 @@ class FilterBank:
         """Each template's scores for the windows that lie wholly inside a grid."""
         ends = np.maximum(np.subtract(grid.shape[:2], self.shapes) + 1, 0).tolist()
         scores = self._correlate(grid, [(0, bottom, 0, right) for bottom, right in ends])
-        return [own[:bottom, :right] for own, (bottom, right) in zip(scores, ends, strict=True)]
+        return [plane[:bottom, :right] for plane, (bottom, right) in zip(scores, ends, strict=True)]
 
     def _correlate(self, grid: Floats, ranges: list[tuple[int, int, int, int]]) -> Floats:
         rows, columns, _ = grid.shape
@@ -341,6 +351,7 @@ class FilterBank:
         """Box regression at sorted flat indices into `scores`, as (peaks, 4), without biases."""
         out = np.zeros((len(peaks), 4), np.float32)
         if self._regresses and len(peaks):
-            places, sums = np.empty(len(peaks) + 8, np.int64), np.empty(len(peaks) + 8, np.float32)
+            places = np.empty(len(peaks) + 8, np.int64)
+            sums = np.empty(len(peaks) + 8, np.float32)
             _regress(grid, self._weights, self._filters, peaks, places, sums, out)
         return out

@@ -11,7 +11,7 @@ from partwise.core.errors import require
 from partwise.core.kernel import kernel, step
 from partwise.core.lanes import peek, poke
 
-_CHORDS = 16
+_CHORDS = 16  # into which a turned box is cut
 _FIELDS = 6  # of a row: centre x and y, half width and half height, angle in radians, group
 
 
@@ -22,7 +22,8 @@ def _shared_area(rows: Doubles, a: int, b: int) -> float:
     a_x, a_y, b_x, b_y = peek(rows, a + 2), peek(rows, a + 3), peek(rows, b + 2), peek(rows, b + 3)
     if max(abs(dx), abs(dy)) > a_x + a_y + b_x + b_y:
         return 0.0
-    angle, turn = peek(rows, a + 4), peek(rows, b + 4) - peek(rows, a + 4)
+    angle = peek(rows, a + 4)
+    turn = peek(rows, b + 4) - angle
     if angle:
         dx, dy = (
             dx * math.cos(angle) - dy * math.sin(angle),
@@ -65,12 +66,8 @@ def _assign(
         b = index * _FIELDS
         area = 4 * peek(rows, b + 2) * peek(rows, b + 3)
         winner, overlap = index, 1.0
-        left, top, right, bottom = (
-            spans[index, 0],
-            spans[index, 1],
-            spans[index, 2],
-            spans[index, 3],
-        )
+        left, top = spans[index, 0], spans[index, 1]
+        right, bottom = spans[index, 2], spans[index, 3]
         for y in range(top, bottom + 1):
             for x in range(left, right + 1):
                 entry = newest[y, x]
@@ -117,12 +114,15 @@ def assign_to_winners(
 
     A box that stays names itself. Once ``limit`` boxes stay, further ones get -1.
     """
-    winners, overlaps = np.full(len(boxes), -1), np.zeros(len(boxes))
+    winners = np.full(len(boxes), -1)
+    overlaps = np.zeros(len(boxes))
     if not len(boxes):
         return winners, overlaps
     rows = np.empty((len(boxes), _FIELDS))
-    rows[:, :2], rows[:, 2:4] = centres(boxes), sizes(boxes) / 2
-    rows[:, 4], rows[:, 5] = np.radians(angles), groups
+    rows[:, :2] = centres(boxes)
+    rows[:, 2:4] = sizes(boxes) / 2
+    rows[:, 4] = np.radians(angles)
+    rows[:, 5] = groups
     reaches = np.abs(rows[:, 2:4])
     if rows[:, 4].any():
         reaches = np.hypot(reaches[:, :1], reaches[:, 1:])
@@ -146,10 +146,28 @@ def suppress(
     labels: ArrayLike | None = None,
     angles: ArrayLike | None = None,
 ) -> Ints:
-    """Return the indices of the boxes that stay, best first.
+    """Keep each box that no better one suppresses.
 
     A box goes if a better box of its label, which stayed, has ``|A & B| / |A | B| > iou`` or
-    ``|A & B| / min(|A|, |B|) > cover``. ``angles`` turn the boxes about their centres.
+    ``|A & B| / min(|A|, |B|) > cover``.
+
+    Parameters
+    ----------
+    boxes : (n, 4) numbers
+        ``x0, y0, x1, y1``.
+    scores : (n,) numbers
+    iou : float, default 0.5
+    cover : float, default 1.0
+        1 turns this rule off.
+    labels : (n,) values, optional
+        Only boxes of one label compete. Default: all do.
+    angles : (n,) numbers, optional
+        Degrees, counter-clockwise as seen, by which each box is turned about its centre.
+
+    Returns
+    -------
+    ndarray of ints
+        The indices of the boxes that stay, best first.
 
     References
     ----------
@@ -160,7 +178,8 @@ def suppress(
     >>> suppress([[0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 30, 10]], [0.8, 0.9, 0.1])
     array([1, 2])
     """
-    boxes, scores = as_boxes(boxes), np.asarray(scores, np.float64)
+    boxes = as_boxes(boxes)
+    scores = np.asarray(scores, np.float64)
     count = len(boxes)
     require(np.isfinite(boxes).all(), "boxes holds values that are not finite.")
     groups = np.zeros(count) if labels is None else np.unique(labels, return_inverse=True)[1]

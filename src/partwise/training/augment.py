@@ -9,6 +9,8 @@ from partwise.core.arrays import Bools, Doubles, Floats
 from partwise.core.boxes import apply_offsets, centres, rotation, sizes
 from partwise.features.dense import FeatureSpace
 
+_GUIDES = 500  # examples that settle which way all are to face
+
 
 def jittered_boxes(boxes: Doubles, deviations: ArrayLike, rng: np.random.Generator) -> Doubles:
     """Shift and resize each box by normal draws.
@@ -65,15 +67,19 @@ def cut_off(windows: Floats, cuts: Doubles, box: Doubles, filler: Floats) -> Non
 
 
 def face_one_way(windows: Floats, space: FeatureSpace) -> Bools:
-    """Choose the windows to flip so that all look alike.
-
-    With ``d`` a window minus its mirror image, this maximises ``|sum_i s_i d_i|`` over signs
-    ``s``, starting from the leading eigenvector.
-    """
+    """Choose the windows to flip so that all look alike."""
     # Context and padding say where the object stood, not which way it faced.
     inner = windows[:, 1:-1, 1:-1] if min(windows.shape[1:3]) > 3 else windows
-    rows = (inner - space.mirrored(inner))[..., : space.channels].reshape(len(inner), -1)
-    guides = rows[:: len(rows) // 500 + 1]
+    return choose_flips((inner - space.mirrored(inner))[..., : space.channels])
+
+
+def choose_flips(differences: Floats) -> Bools:
+    """Choose the examples to flip, given each one minus its mirror image, ``d_i``.
+
+    This maximises ``|sum_i s_i d_i|`` over signs ``s``, starting from the leading eigenvector.
+    """
+    rows = differences.reshape(len(differences), -1)
+    guides = rows[:: len(rows) // _GUIDES + 1]
     gram = guides @ guides.T
     np.fill_diagonal(gram, 0)  # or every object would vote for the way it already faces
     signs = np.where(np.linalg.eigh(gram)[1][:, -1] < 0, -1, 1).astype(np.float32)

@@ -20,9 +20,9 @@ SVM_CUT = -0.4  # the best raw threshold of a template, on the whole, in validat
 _CUT_DOUBT = 0.2  # the deviation of the best cut from the expected one, in an SVM's margins
 _USUAL_SLOPE = 6.0  # of the log odds over an SVM's score
 _LEAST_EXPECTED = 0.1  # probability, for a class that is hardly ever found
-_CUTS_TRIED = 1000
+_CUTS_TRIED = 1000  # around the expected one
 _ON_AN_OBJECT = 0.5  # the share of one box that lies inside another
-_SUSPECT_PERCENTILE = 50
+_SUSPECT_PERCENTILE = 50  # of the scores of the objects found, which a suspect exceeds
 _LEAST_FOUND = 5  # objects, against which suspects are measured
 _MOST_SUSPECTS = 0.25  # an object that was found. More are the model's mistakes, not the labels'.
 
@@ -133,9 +133,10 @@ def list_suspects(
 ) -> list[Suspect]:
     """`find_suspects` for every class, given its trial in each sample. The likeliest come first."""
     suspects = []
-    for name, rule, own in zip(classes, rules, trials, strict=True):
-        for sample, trial, marked in zip(samples, own, find_suspects(own), strict=True):
-            boxes, scores = trial.boxes[marked], rule.probability(trial.scores[marked])
+    for name, rule, of_class in zip(classes, rules, trials, strict=True):
+        for sample, trial, marked in zip(samples, of_class, find_suspects(of_class), strict=True):
+            boxes = trial.boxes[marked]
+            scores = rule.probability(trial.scores[marked])
             for box, score in zip(boxes.tolist(), scores.tolist(), strict=True):
                 suspects.append(Suspect(sample.name, name, tuple(box), score))
     return sorted(suspects, key=lambda suspect: -suspect.score)

@@ -16,18 +16,19 @@ import numpy as np
 from partwise.core.arrays import Floats
 from partwise.core.boxes import areas
 from partwise.core.dataset import Dataset, Sample
-from partwise.core.errors import PartwiseError, PictureError, log, require, skip_picture
+from partwise.core.errors import PartwiseError, PictureError, log, require
 from partwise.imaging.decode import as_pixels, read_header
 from partwise.imaging.octaves import Octaves
 
 _MAX_AREA = 80 * 80  # of a pasted crop: about what a window resolves
-_MAX_BACKGROUNDS, _BACKGROUND_AREA = 500, 320 * 240
+_MAX_BACKGROUNDS = 500  # pictures, on which crops are pasted
+_BACKGROUND_AREA = 320 * 240  # pixels, to which each is reduced
 _FEATHER = 0.12  # of the crop's side
 _LEAST_BACKGROUND = 10  # in the areas of crops
 _PATCHES_A_CROP = 4  # in which background is counted
 _PATCH_SIDE = 4  # in pixels, once reduced
 _FLAT = 2.0  # the deviation of such a patch, in grey levels
-_MEASURED_CROPS = 50
+_MEASURED_CROPS = 50  # whose median area stands for all
 
 
 def is_crop(sample: Sample) -> bool:
@@ -64,8 +65,8 @@ def check_background(samples: Sequence[Sample]) -> None:
 
 def require_background(crops: Sequence[Sample], backgrounds: Sequence[Sample]) -> None:
     """Refuse backgrounds that are too small, too flat or too alike to set against the crops."""
-    some = crops[:: len(crops) // _MEASURED_CROPS + 1]
-    crop_area = min(median(math.prod(read_header(crop.image).size) for crop in some), _MAX_AREA)
+    measured = crops[:: len(crops) // _MEASURED_CROPS + 1]
+    crop_area = min(median(math.prod(read_header(crop.image).size) for crop in measured), _MAX_AREA)
     patches: set[bytes] = set()
     for background in backgrounds:
         with contextlib.suppress(PictureError):  # training names it
@@ -102,43 +103,32 @@ def stage_crops(
         return list(samples), set()
     check_background(samples)
     backgrounds = [sample for sample in samples if not len(sample.boxes)]
-    backgrounds = _some(backgrounds, _MAX_BACKGROUNDS, rng)
+    backgrounds = _draw(backgrounds, _MAX_BACKGROUNDS, rng)
 
     @functools.cache
     def background(index: int) -> Floats:
-        try:
-            return _shrunk(backgrounds[index], _BACKGROUND_AREA).astype(np.float16)
-        except PictureError:  # training names it when it reads it as a picture of its own
-            return np.full((1, 1, 1), 128, np.float32)
+        return _shrunk(backgrounds[index], _BACKGROUND_AREA).astype(np.float16)
 
-    pasted = {sample for own in crops.values() for sample in own}
+    pasted = {sample for group in crops.values() for sample in group}
     scenes = [sample for sample in samples if sample not in pasted]
-    for label, own in crops.items():
-        if len(own) > max_crops:
-            log.info(f"Using {max_crops} of the {len(own)} crops of {label}, drawn at random.")
-        for sample in _some(own, max_crops, rng):
-            try:
-                crop = _shrunk(sample, _MAX_AREA)
-            except PictureError as error:
-                skip_picture(error)
-                continue
-            quarters = [
-                background(index) for index in rng.integers(len(backgrounds), size=4).tolist()
-            ]
-            scenes.append(_paste(sample, crop, quarters, rng))
+    for label, group in crops.items():
+        if len(group) > max_crops:
+            log.info(f"Using {max_crops} of the {len(group)} crops of {label}, drawn at random.")
+        for sample in _draw(group, max_crops, rng):
+            quarters = list(map(background, rng.integers(len(backgrounds), size=4).tolist()))
+            scenes.append(_paste(sample, _shrunk(sample, _MAX_AREA), quarters, rng))
     return scenes, set(crops)
 
 
-def _some(samples: list[Sample], limit: int, rng: np.random.Generator) -> list[Sample]:
+def _draw(samples: list[Sample], limit: int, rng: np.random.Generator) -> list[Sample]:
     return [samples[index] for index in np.sort(rng.permutation(len(samples))[:limit])]
 
 
 def _shrunk(sample: Sample, area: int) -> Floats:
     octaves = Octaves.of(sample.image)
     scale = min(math.sqrt(area / (octaves.width * octaves.height)), 1)
-    return octaves.resize(
-        scale, *(max(round(side * scale), 1) for side in (octaves.height, octaves.width))
-    )
+    height, width = (max(round(side * scale), 1) for side in (octaves.height, octaves.width))
+    return octaves.resize(scale, height, width)
 
 
 def _paste(
@@ -173,6 +163,4 @@ def _piece(
     top, left = rng.integers([max(spare_y, 0) + 1, max(spare_x, 0) + 1])
     piece = background[:, top : top + height, left : left + width].astype(np.float32)
     piece = np.pad(piece, ((0, 0), (0, max(-spare_y, 0)), (0, max(-spare_x, 0))), mode="symmetric")
-    return (
-        piece if len(piece) == channels else piece.mean(axis=0, keepdims=True).repeat(channels, 0)
-    )
+    return piece if len(piece) == channels else piece.mean(axis=0)[None].repeat(channels, 0)

@@ -185,18 +185,20 @@ def mine_round(
     jobs: int | None,
     title: str,
     client: Any = None,
+    digest: Callable[[Any], Any] | None = None,
 ) -> MiningRound:
     """Search some pictures, and give each cache the hardest of its fresh negatives.
 
-    search(picture) returns a list of negatives for each cache, and a report of any kind. With
-    a cluster's client it is pickled, so it should not hold the caches. Whenever a cache has
-    more than twice quota waiting, only the hardest quota stay.
+    ``search(picture)`` returns a list of negatives for each cache, and a report of any kind, which
+    ``digest`` may reduce as it arrives. A cluster's ``client`` pickles the search, so that should
+    not hold the caches. Whenever a cache has over twice ``quota`` waiting, the hardest ``quota``
+    stay.
     """
     # The caches stay as they are until all pictures are searched, so threads cannot matter.
     waiting: list[list[Negative]] = [[] for _ in caches]
     reports = []
     for by_cache, report in parallel_map(search, pictures, jobs, title, client):
-        reports.append(report)
+        reports.append(digest(report) if digest else report)
         for cache, fresh, found in zip(caches, waiting, by_cache, strict=True):
             fresh += [negative for negative in found if negative.key not in cache.known]
             if len(fresh) > 2 * quota:

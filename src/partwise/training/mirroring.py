@@ -5,9 +5,8 @@ of a class look like things that the pictures do not give that label, be they an
 unlabelled.
 """
 
-import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,19 +14,20 @@ import numpy as np
 from partwise.core.arrays import Doubles, Floats
 from partwise.core.boxes import log_aspects, sizes
 from partwise.core.dataset import Dataset, Sample
-from partwise.core.errors import PictureError, log
+from partwise.core.errors import log
 from partwise.detect.scan import scan
 from partwise.features.dense import FeatureSpace
 from partwise.features.hog31 import HOG31
 from partwise.imaging.octaves import Octaves
 from partwise.search.filter_bank import FilterBank, Template
+from partwise.training.augment import window_matrices
 from partwise.training.mining import are_negative
 
 _CELLS = 8  # along each side of an object's descriptor
 _OBJECTS = 24  # of a class, which are compared
 _OBJECTS_A_PICTURE = 6
 _HANDED_SHARE = 0.7  # of the objects, which resemble their class more than its mirror image
-_CONTRADICTED_SHARE = 0.5
+_CONTRADICTED_SHARE = 0.5  # of the objects, whose mirror images match something else
 _SEARCHED_PICTURES = 12
 _SEARCHED_BYTES = 100_000_000  # of features, after which no further picture is searched
 _LOOKALIKES_A_PICTURE = 4
@@ -59,17 +59,9 @@ def _pictures_with(samples: Sequence[Sample], label: str) -> list[Sample]:
     return showing[:: len(showing) // (_OBJECTS + 1) + 1]
 
 
-def _read_grey(samples: Sequence[Sample]) -> Iterator[tuple[Sample, Octaves]]:
-    for sample in samples:
-        with contextlib.suppress(PictureError):  # training names it
-            yield sample, Octaves.of(sample.image).grey()
-
-
 def _windows(space: FeatureSpace, picture: Octaves, boxes: Doubles, shape: Sequence[int]) -> Floats:
     """The features of each box, stretched over rows and columns of cells."""
-    matrices = np.zeros((len(boxes), 2, 3))
-    matrices[:, [0, 1], [0, 1]] = sizes(boxes) / shape[::-1]
-    matrices[:, :, 2] = boxes[:, :2]
+    matrices = window_matrices(boxes, np.array([0, 0, *shape[::-1]]))
     return space.cut_windows(picture, matrices, *shape)
 
 
@@ -77,7 +69,8 @@ def _object_windows(
     space: FeatureSpace, samples: Sequence[Sample], label: str, shape: Sequence[int]
 ) -> Floats:
     windows = np.empty((0, *shape, space.depth), np.float32)
-    for sample, picture in _read_grey(_pictures_with(samples, label)):
+    for sample in _pictures_with(samples, label):
+        picture = Octaves.of(sample.image).grey()
         boxes = sample.objects(label)[:_OBJECTS_A_PICTURE]
         windows = np.concatenate([windows, _windows(space, picture, boxes, shape)])
         if len(windows) >= _OBJECTS:
@@ -132,7 +125,8 @@ def _lookalikes(space: FeatureSpace, samples: Sequence[Sample], label: str) -> F
     bank = FilterBank(templates, space, _SCALE_STEP, max(least, rows * space.cell / 3), most)
     found = [np.empty((0, _CELLS, _CELLS, space.depth), np.float32)]
     searched_bytes = 0
-    for sample, picture in _read_grey(samples[:: len(samples) // (_SEARCHED_PICTURES + 1) + 1]):
+    for sample in samples[:: len(samples) // (_SEARCHED_PICTURES + 1) + 1]:
+        picture = Octaves.of(sample.image).grey()
         pyramid = bank.pyramid(picture)
         hits = scan(pyramid, bank, 0.0)
         for side in range(len(templates)):

@@ -1,27 +1,28 @@
 """What every detector does with a data set before it trains."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from partwise.core.arrays import Doubles
+from partwise.core.arrays import Bools, Doubles
 from partwise.core.boxes import sizes
 from partwise.core.dataset import Dataset, Sample
-from partwise.core.errors import PictureError, require, warn
+from partwise.core.errors import require, warn
 from partwise.imaging.decode import open_planes
 from partwise.imaging.samples import mostly_in_colour, reachable_samples
 from partwise.training.crops import stage_crops
+from partwise.training.mirroring import decide_mirroring
 from partwise.training.pieces import cut_into_pieces
 
-_MIN_BOX_SIDE, _MIN_BOX_AREA = 2, 16
+_MIN_BOX_SIDE = 2  # pixels
+_MIN_BOX_AREA = 16  # pixels
 
 
 def _channels(sample: Sample) -> int:
-    try:
-        return len(open_planes(sample.image, 8).values)
-    except PictureError:  # whatever uses the picture reports it
-        return 1
+    return len(open_planes(sample.image, 8).values)
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,10 @@ class Prepared:
 def prepare(dataset: Dataset, seed: int, max_crops: int = 3000) -> Prepared:
     require(isinstance(seed, int) and seed >= 0, f"seed is {seed}, but it must be 0 or more.")
     given = reachable_samples(dataset)
-    samples, cropped = stage_crops(given, np.random.default_rng(seed), max_crops)
-    samples = [own for sample in samples for own in cut_into_pieces(without_specks(sample))]
+    scenes, cropped = stage_crops(given, np.random.default_rng(seed), max_crops)
+    samples = [piece for scene in scenes for piece in cut_into_pieces(without_specks(scene))]
     extents = {
-        name: np.concatenate([sizes(own.objects(name)) for own in samples])
+        name: np.concatenate([sizes(sample.objects(name)) for sample in samples])
         for name in Dataset(samples).counts()
     }
     require(
@@ -69,15 +70,28 @@ def prepare(dataset: Dataset, seed: int, max_crops: int = 3000) -> Prepared:
     return Prepared(given, samples, extents, cropped)
 
 
+def stage_lessons(detector: Any, samples: Sequence[Sample]) -> tuple[list[Sample], bool, int]:
+    """The samples for a stage after this detector, whether it may mirror them, and the seed.
+
+    The detector has already named the boxes that are too small.
+    """
+    usable = [replace(sample, ignore=sample.ignore | _are_specks(sample)) for sample in samples]
+    mirror = decide_mirroring(getattr(detector, "mirror", None), usable)
+    return usable, mirror, getattr(detector, "seed", 0)
+
+
+def _are_specks(sample: Sample) -> Bools:
+    extents = sizes(sample.boxes)
+    return (extents.min(axis=1) < _MIN_BOX_SIDE) | (extents.prod(axis=1) < _MIN_BOX_AREA)
+
+
 def without_specks(sample: Sample) -> Sample:
     """Name the boxes that are too small to learn from, and ignore them."""
-    extents = sizes(sample.boxes)
-    specks = (extents.min(axis=1) < _MIN_BOX_SIDE) | (extents.prod(axis=1) < _MIN_BOX_AREA)
+    specks = _are_specks(sample)
     for index in np.flatnonzero(specks & ~sample.ignore):
+        width, height = sizes(sample.boxes[index])
         warn(
-            f"{sample.name}: box {index + 1} is {extents[index, 0]:.3g}x{extents[index, 1]:.3g} "
-            "px, "
-            f"but at least {_MIN_BOX_AREA} px of area and {_MIN_BOX_SIDE} px a side are needed. "
-            "It was left out."
+            f"{sample.name}: box {index + 1} is {width:.3g}x{height:.3g} px, but at least "
+            f"{_MIN_BOX_AREA} px of area and {_MIN_BOX_SIDE} px a side are needed. It was left out."
         )
     return replace(sample, ignore=sample.ignore | specks) if specks.any() else sample

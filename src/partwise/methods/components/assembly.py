@@ -10,8 +10,8 @@ from partwise.core.kernel import kernel
 from partwise.detect.candidates import Candidates
 
 ABSENT = -1.0  # the score of a component that is not found, and the lowest that counts
-_PROPOSING = -0.7
-_KNEES = np.array([ABSENT, -0.6])
+_PROPOSING = -0.7  # the score from which a window proposes an object
+_KNEES = np.array([ABSENT, -0.6])  # of the broken line in each score
 _SHARPNESS = 2.5  # with which the better components decide the box
 
 
@@ -21,8 +21,7 @@ def _choose(
 ) -> None:
     """``table`` has rows of (x, y, width, height, score), sorted by x."""
     for row in range(len(proposers)):
-        own = proposers[row]
-        x, y, width, height = table[own, 0], table[own, 1], table[own, 2], table[own, 3]
+        x, y, width, height, _ = table[proposers[row]]
         for other in range(spans[row, 0], spans[row, 1]):
             kind = kinds[other]
             if (
@@ -34,7 +33,7 @@ def _choose(
                 members[row, kind] = other
 
 
-def assemble(hits: Candidates, kinds: Ints, ranges: Doubles) -> Ints:
+def assemble(hits: Candidates, ranges: Doubles) -> Ints:
     """For each hypothesis, the hit that stands for each component, or -1.
 
     Every good window proposes an object. A component may belong to it if the object that it
@@ -47,6 +46,7 @@ def assemble(hits: Candidates, kinds: Ints, ranges: Doubles) -> Ints:
     reach = ranges[:, 0].max() * table[proposers, 2, None] * [-1, 1] + [0, 1e-9]
     spans = np.searchsorted(table[:, 0], table[proposers, :1] + reach)
     members = np.full((len(proposers), len(ranges)), -1)
+    kinds = hits.column("sources") % len(ranges)
     _choose(table, kinds[order], ranges, proposers, spans, members)
     return np.unique(np.append(order, -1)[members], axis=0)
 
@@ -75,8 +75,11 @@ class Combiner:
     ranges: Doubles
     weights: Doubles
 
-    def score(self, hits: Candidates, members: Ints) -> Doubles:
-        return np.einsum("nd,d->n", evidence(hits, members), self.weights[:-1]) + self.weights[-1]
+    def hypotheses(self, hits: Candidates, floor: float = -np.inf) -> tuple[Ints, Doubles]:
+        """The members and the score of each one above the floor, given a class's hits."""
+        members = assemble(hits, self.ranges)
+        scores = np.einsum("nd,d->n", evidence(hits, members), self.weights[:-1]) + self.weights[-1]
+        return members[scores > floor], scores[scores > floor]
 
     def contributions(self, scores: Doubles) -> Doubles:
         """What each component would add at each of these scores."""

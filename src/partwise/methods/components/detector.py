@@ -6,27 +6,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from partwise.core.arrays import Doubles, Floats
+from partwise.core.arrays import Doubles
 from partwise.core.boxes import as_boxes, sizes
 from partwise.core.dataset import Dataset
 from partwise.core.errors import require
 from partwise.core.model_file import ModelFile
-from partwise.core.workers import single_threaded_algebra
-from partwise.detect.base import Detector, Proposer
+from partwise.detect.base import Proposer
 from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
 from partwise.detect.scan import scan
 from partwise.imaging.octaves import Octaves
-from partwise.methods.components.assembly import (
-    ABSENT,
-    Combiner,
-    agreed_boxes,
-    assemble,
-    weight_count,
-)
-from partwise.methods.components.training import learn_combination, region_template, regions_of
-from partwise.scanners.templates.base import TemplateDetector
-from partwise.scanners.templates.training import Trainer
+from partwise.methods.components.assembly import ABSENT, Combiner, agreed_boxes, weight_count
+from partwise.methods.components.combination import learn_combination, region_template, regions_of
+from partwise.scanners.templates.template_detector import TemplateDetector
+from partwise.scanners.templates.template_training import TemplateTrainer
 from partwise.training.preparation import prepare
 
 PERSON = {
@@ -50,22 +43,45 @@ class ComponentDetector(TemplateDetector):
 
     Parameters
     ----------
-    regions : for each name, ``x0, y0, x1, y1`` as shares of the object's box. Default: a person's
-        head, legs, and left and right arm, as seen.
-    whole : let a detector of the whole object have a say too.
-    hide : also show the combination classifier objects with one region covered.
-
-    The other settings are `HOGDetector`'s.
+    regions : dict, optional
+        For each of up to 16 names, ``x0, y0, x1, y1`` as shares of the object's box. Default: a
+        person's head, legs, and left and right arm, as seen.
+    whole : bool, default True
+        Let a detector of the whole object have a say too.
+    hide : bool, default True
+        Also show the combination classifier objects with one region covered.
+    features : {"colour-hog", "hog31", "dalal-triggs"} or DenseExtractor, optional
+        Default: "colour-hog" if the pictures are in colour, and "hog31" otherwise.
+    mirror : bool, optional
+        Whether mirror images belong to the class. Default: yes, unless the labels say otherwise.
+    cell_size : int, optional
+        In pixels. Default: from the boxes.
+    jitter : bool, default True
+        Add shifted, scaled, turned and cut copies of each object.
+    C : float, default 0.01
+        The cost of a negative inside the SVM's margin.
+    seed : int, default 0
+        The same seed gives the same model, with any number of jobs.
+    stages : tuple of {"rescore", "outline", "landmarks"}, default ()
+        Further steps to learn after the method's own, in order.
 
     Attributes
     ----------
-    part_names_ : the names of the components, in the order of ``parts``
-    combiners_ : for each class, its ranges and its weights, as a `Combiner`
+    part_names_ : list of str
+        The names of the components, in the order of ``parts``.
+    combiners_ : list of Combiner
+        For each class, its ranges and its weights.
 
     References
     ----------
     Mohan, Papageorgiou and Poggio, "Example-Based Object Detection in Images by Components",
     PAMI 23(4), 2001.
+
+    Examples
+    --------
+    >>> model = pw.ComponentDetector(regions={"cloth": (0, 0, 1, 0.55)})
+    >>> model.fit(pw.read_dataset("train.json")[:3]).detect("photo.png").parts.shape[1:]
+    (1, 4)
     """
 
     method: ClassVar[str] = "components"
@@ -77,16 +93,11 @@ class ComponentDetector(TemplateDetector):
     @classmethod
     def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """The components alone, on gradients, trained on the objects as they are."""
-        recipe: dict[str, Any] = {
-            "features": "hog31",
-            "whole": False,
-            "hide": False,
-            "jitter": False,
-        }
-        return recipe
+        return {"features": "hog31", "whole": False, "hide": False, "jitter": False}
 
     @property
     def part_names_(self) -> list[str]:
+        """The names of the components, in the order of ``parts``."""
         return list(self.regions or PERSON)
 
     def _regions(self) -> Doubles:
@@ -105,9 +116,9 @@ class ComponentDetector(TemplateDetector):
             )
         return np.vstack([shares, [0, 0, 1, 1]]) if self.whole else shares
 
-    def _fit(self, dataset: Dataset, jobs: int | None) -> None:
-        """Learn every class of the data set, each with the same regions."""
-        regions, data = self._regions(), prepare(dataset, self.seed)
+    def _fit(self, samples: Dataset, jobs: int | None) -> None:
+        regions = self._regions()
+        data = prepare(samples, self.seed)
         space = self._choose_space(data)
         plans = {
             name: [region_template(whole, region) for region in regions]
@@ -115,34 +126,28 @@ class ComponentDetector(TemplateDetector):
         }
         # A mirrored left arm is a right arm, so the pictures are mirrored and not the filters.
         recipe = replace(self._recipe(data, space), sides=False)
-        with single_threaded_algebra():
-            trainer = Trainer(data.samples, plans, space, recipe, jobs)
-            self.combiners_, trained = learn_combination(trainer, regions, self.hide, trainer.run())
-        self._adopt(trainer, trained)
+        trainer = TemplateTrainer(data.samples, plans, space, recipe, jobs)
+        self.combiners_, calibration = learn_combination(trainer, regions, self.hide, trainer.run())
+        self._adopt(trainer, calibration)
 
     def _proposer(self, search: SearchOptions) -> Proposer:
-        bank, regions = self._bank(search), self._regions()
-        count, named = len(regions), len(self.part_names_)
+        bank = self._bank(search)
+        regions = self._regions()[: len(self.part_names_)]
 
         def propose(picture: Octaves, floors: Doubles, jobs: int | None) -> Candidates:
-            found = []
-            every = scan(bank.pyramid(picture), bank, ABSENT, jobs)
+            every_hit = scan(bank.pyramid(picture), bank, ABSENT, jobs)
+            by_class = []
             for label, combiner in enumerate(self.combiners_):
-                hits = every[every.labels == label]
-                members = assemble(hits, hits.column("sources") % count, combiner.ranges)
-                scores = combiner.score(hits, members)
-                members, scores = members[scores > floors[label]], scores[scores > floors[label]]
-                parts = regions_of(hits.column("windows")[members[:, :named]], regions[:named])
-                parts[members[:, :named] < 0] = np.nan
-                found.append(
-                    Candidates.of_class(label, agreed_boxes(hits, members), scores, parts=parts)
-                )
-            return Candidates.join(found)
+                hits = every_hit[every_hit.labels == label]
+                members, scores = combiner.hypotheses(hits, floors[label])
+                named = members[:, : len(regions)]
+                parts = regions_of(hits.column("windows")[named], regions)
+                parts[named < 0] = np.nan
+                boxes = agreed_boxes(hits, members)
+                by_class.append(Candidates.of_class(label, boxes, scores, parts=parts))
+            return Candidates.join(by_class)
 
         return propose
-
-    def _heat(self, picture: Octaves, search: SearchOptions) -> Floats:
-        return Detector._heat(self, picture, search)
 
     def _write(self, file: ModelFile) -> None:
         super()._write(file)
@@ -153,11 +158,11 @@ class ComponentDetector(TemplateDetector):
 
     def _read(self, file: ModelFile, extractor: Any) -> None:
         super()._read(file, extractor)
-        classes, count = len(self.classes_), len(self._regions())
+        classes = len(self.classes_)
+        count = len(self._regions())
         require(
             len(self.templates_) == classes * count, "its regions and templates differ in number"
         )
-        ranges = file.array("ranges", np.float64, classes, count, 3)
-        require(ranges.min() > 0, "a component has no range")
+        ranges = file.array("ranges", np.float64, classes, count, 3, above=0)
         weights = file.array("combination", np.float64, classes, weight_count(count))
         self.combiners_ = list(map(Combiner, ranges, weights))

@@ -1,77 +1,56 @@
 """The latent values of the positives: each object's component, side, window and parts."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats
-from partwise.core.boxes import clip
-from partwise.core.dataset import Sample
 from partwise.core.overlaps import overlapping
 from partwise.features.dense import FeatureSpace
 from partwise.imaging.octaves import Octaves
 from partwise.methods.dpm.stars import Star
-from partwise.scanners.templates.examples import Harvest
-from partwise.stages.outline.mean_masks import Choice
+from partwise.scanners.templates.scanned import ScannedPicture
+from partwise.stages.outline.mask_learning import ObjectWindow
 from partwise.training.augment import cut_off
 
-_LATENT_IOU = 0.7
-_LEAST_IOU = 0.45
+_LATENT_IOU = 0.7  # from which a window may stand for an object
+_BEST_IOU_SHARE = 0.9  # an object of an odd shape makes do with about the best overlap there is
+_LEAST_IOU = 0.45  # even for such an object
 _BORROWING_MARGIN = 1.0  # behind the best component's score
 
 
 def choose_windows(
-    harvest: Harvest, components: list[int], name: str, borrow: bool
-) -> tuple[dict[int, list[Choice]], list[float]]:
-    """Each object's best window with enough overlap, for the component that scores it highest.
+    scanned: ScannedPicture, name: str, borrow: bool
+) -> tuple[list[tuple[int, ObjectWindow]], list[float]]:
+    """Each object's best window with enough overlap, with the component that scores it highest.
 
     With ``borrow``, components that come close get the object too. Also returns the best score
     of each object that any window found.
     """
-    hits, sample, found = harvest.hits, harvest.sample, []
-    chosen: dict[int, list[Choice]] = {component: [] for component in components}
-    rows = {component: harvest.rows_of(component) for component in components}
-    every = np.concatenate(list(rows.values()))
+    sample = scanned.sample
+    scores = scanned.hits.scores
+    components = scanned.components
+    rows = np.flatnonzero(np.array(scanned.names)[components] == name)
     numbers = np.flatnonzero((sample.labels == name) & ~sample.ignore)
-    boxes = clip(hits.column("windows")[every], harvest.pyramid.size)
-    for number, near, overlaps in overlapping(sample.boxes[numbers], boxes, _LEAST_IOU).by_left():
-        # An object of an odd shape makes do with about the best overlap that there is.
-        needed = min(_LATENT_IOU, 0.9 * overlaps.max())
+    pairs = overlapping(sample.boxes[numbers], scanned.boxes[rows], _LEAST_IOU)
+    chosen = []
+    object_scores = []
+    for index, near, overlaps in pairs.by_left():
+        needed = min(_LATENT_IOU, _BEST_IOU_SHARE * overlaps.max())
         if needed < _LEAST_IOU:
             continue
-        found.append(hits.scores[every[near]].max())
-        fitting = every[near[overlaps >= needed]]
-        best = hits.scores[fitting].max()
-        for component in components:
-            first = fitting[harvest.component_of(fitting) == component][:1]
-            if len(first) and hits.scores[first[0]] >= best - borrow * _BORROWING_MARGIN:
-                hit, flipped = hits[first[0]], harvest.is_flipped(first[0])
-                parts = (
-                    np.empty((0, 4))
-                    if hit.parts is None
-                    else hit.parts[np.isfinite(hit.parts[:, 0])]
-                )
-                chosen[component].append(
-                    Choice(
-                        harvest.picture,
-                        int(numbers[number]),
-                        hit.column("windows"),
-                        flipped,
-                        hit.boxes,
-                        parts,
-                    )
-                )
-    return chosen, found
+        object_scores.append(scores[rows[near]].max())
+        fitting = rows[near[overlaps >= needed]]
+        _, firsts = np.unique(components[fitting], return_index=True)  # hits come best first
+        for row in fitting[firsts]:
+            if scores[row] >= scores[fitting].max() - borrow * _BORROWING_MARGIN:
+                chosen.append((components[row], _object_window(scanned, row, numbers[index])))
+    return chosen, object_scores
 
 
-def labelled_windows(samples: Sequence[Sample], pictures: list[int], name: str) -> list[Choice]:
-    """The labelled boxes themselves, for a component whose windows have found no object."""
-    return [
-        Choice(picture, number, box, False, box, np.empty((0, 4)))
-        for picture in pictures
-        for number, box in enumerate(samples[picture].boxes)
-        if samples[picture].labels[number] == name and not samples[picture].ignore[number]
-    ]
+def _object_window(scanned: ScannedPicture, row: int, number: int) -> ObjectWindow:
+    hit = scanned.hits[row]
+    parts = np.empty((0, 4)) if hit.parts is None else hit.parts[np.isfinite(hit.parts[:, 0])]
+    flipped = scanned.is_flipped(row)
+    return ObjectWindow(scanned.picture, number, hit.column("windows"), flipped, hit.boxes, parts)
 
 
 def cut_positives(
@@ -85,14 +64,19 @@ def cut_positives(
 
     Each matrix maps the root's cells to the picture's pixels.
     """
-    (rows, columns), reach, count = star.root.shape, star.reach, len(matrices)
-    roots = spaces[0].cut_windows(picture, matrices, rows, columns)
+    root_space, fine_space = spaces
+    rows, columns = star.root.shape
+    reach = star.reach
+    roots = root_space.cut_windows(picture, matrices, rows, columns)
+    cut_off(roots, cuts, star.root.box, root_space.padding)
+
     from_half_cells = np.array([[0.5, 0, -reach / 2], [0, 0.5, -reach / 2], [0, 0, 1]])
     height, width = 2 * (rows + reach), 2 * (columns + reach)
-    fine = spaces[1].cut_windows(picture, matrices @ from_half_cells, height, width)
-    cut_off(roots, cuts, star.root.box, spaces[0].padding)
-    cut_off(fine, cuts, 2 * star.root.box + reach, spaces[1].padding)
-    down = np.outer(np.arange(count), [0, 1])
-    depth = roots.shape[-1]
-    grids = roots.reshape(-1, columns, depth), fine.reshape(-1, width, depth)
-    return star.place(grids[0], down * rows, grids[1], down * height + reach)[0]
+    fine = fine_space.cut_windows(picture, matrices @ from_half_cells, height, width)
+    cut_off(fine, cuts, 2 * star.root.box + reach, fine_space.padding)
+
+    # The windows lie one below another, as in one tall grid.
+    down = np.outer(np.arange(len(matrices)), [0, 1])
+    root_grid = roots.reshape(-1, columns, root_space.depth)
+    fine_grid = fine.reshape(-1, width, fine_space.depth)
+    return star.place(root_grid, down * rows, fine_grid, down * height + reach)[0]

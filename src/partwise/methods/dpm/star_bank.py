@@ -35,7 +35,9 @@ class StarBank(FilterBank):
     ) -> None:
         self._sizes = scale_step, min_size, max_size
         super().__init__([star.root for star in stars], spaces[0], *self._sizes)
-        self.stars, self.fine_space, self.exact = list(stars), spaces[1], exact
+        self.stars = list(stars)
+        self.fine_space = spaces[1]
+        self.exact = exact
         self.offset_biases = np.array([star.regression_bias for star in stars])
         self.part_count = max(len(star.anchors) for star in stars)
         self._floors = np.array([star.floor for star in stars], np.float64)
@@ -43,13 +45,16 @@ class StarBank(FilterBank):
         self._star_biases = np.array([star.bias for star in stars], np.float32)
 
     def examine(self, pyramid: Pyramid, floors: Doubles, index: int) -> tuple[Ints, Floats, Floats]:
-        tile, grid = pyramid.tiles[index], pyramid.grid(index)
-        scores = self.score_maps(pyramid, index) if self.exact else self.scores(tile, grid)
+        tile = pyramid.tiles[index]
+        grid = pyramid.grid(index)
         if self.exact:
+            scores = self.score_maps(pyramid, index)
             tried = find_peaks(scores, floors, tile.owned)
         else:
+            scores = self.scores(tile, grid)
             tried = np.flatnonzero(scores > self._floors[:, None, None])
         numbers, y, x = np.unravel_index(tried, scores.shape)
+        # Rows of a score, four offsets, and the box of each part.
         out = np.full((len(tried), 5 + 4 * self.part_count), np.nan, np.float32)
         places = np.column_stack([x, y])
         for star, rows, vectors, moves in self._placements(pyramid, index, grid, numbers, places):
@@ -81,31 +86,35 @@ class StarBank(FilterBank):
         for group, region in _neighbourhoods(regions):
             fine = pyramid.closer(index, self.fine_space, region)
             for number in sorted(set(numbers[group].tolist())):
-                own, star = group[numbers[group] == number], self.stars[number]
-                for start in range(0, len(own), _BATCH):
-                    rows = own[start : start + _BATCH]
+                star = self.stars[number]
+                of_star = group[numbers[group] == number]
+                for start in range(0, len(of_star), _BATCH):
+                    rows = of_star[start : start + _BATCH]
                     corners = 2 * places[rows] - region[:2]
                     yield star, rows, *star.place(grid, places[rows], fine, corners)
 
     def score_maps(self, pyramid: Pyramid, index: int) -> Floats:
         """Every window's score with its parts at their best, by the distance transform."""
-        tile, reach = pyramid.tiles[index], self._reach
+        tile = pyramid.tiles[index]
+        reach = self._reach
         roots = [
-            replace(star.root, weights=star.split(star.weights)[0], bias=star.bias, regression=None)
+            replace(
+                star.root, weights=star.split(star.weights).root, bias=star.bias, regression=None
+            )
             for star in self.stars
         ]
         scores = FilterBank(roots, self.space, *self._sizes).scores(tile, pyramid.grid(index))
         region = [-reach, -reach, 2 * tile.columns + reach, 2 * tile.rows + reach]
         fine = pyramid.closer(index, self.fine_space, region)
-        for star, root, own in zip(self.stars, roots, scores, strict=True):
-            if not np.isfinite(own).any():
+        for star, root, totals in zip(self.stars, roots, scores, strict=True):
+            if not np.isfinite(totals).any():
                 continue
-            parts = [replace(root, weights=part, bias=0) for part in star.split(star.weights)[1]]
+            parts = [replace(root, weights=part, bias=0) for part in star.split(star.weights).parts]
             responses = FilterBank(parts, self.fine_space, self.scale_step).scores_inside(fine)
             best, _ = distance_transform(np.stack(responses, axis=-1), star.costs, star.reach)
-            rows, columns = np.subtract(own.shape, root.shape) + 1
+            rows, columns = np.subtract(totals.shape, root.shape) + 1
             for part, (x, y) in enumerate(star.anchors + reach):
-                own[:rows, :columns] += best[y::2, x::2, part][:rows, :columns]
+                totals[:rows, :columns] += best[y::2, x::2, part][:rows, :columns]
         return scores
 
 

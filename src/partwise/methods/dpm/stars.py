@@ -1,21 +1,26 @@
 """Star models: a root, and parts at twice its resolution that move about their anchors."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
+from msgspec import Meta
 
 from partwise.core.arrays import Doubles, Floats, Ints, aligned_empty
 from partwise.core.boxes import MIRRORED_OFFSETS
+from partwise.core.errors import require
 from partwise.core.kernel import kernel, step
 from partwise.core.lanes import LANES, WIDE, load, peek, poke, store
+from partwise.core.schema import APART, Shape
 from partwise.features.dense import FeatureSpace
-from partwise.search.filter_bank import Template, pack_rows, respond
+from partwise.search.filter_bank import MAX_WINDOW_SIDE, Score, Template, pack_rows, respond
 
 # Moves enter a placement's vector at this scale, which sets how firmly the SVM holds their costs.
 MOVE_SCALE = 0.25
-MAX_REACH = 16
+
+Reach = Annotated[int, Meta(ge=0, le=16)]
 
 
 @kernel
@@ -32,7 +37,8 @@ def _place_parts(
     moves: Ints,
 ) -> None:
     """The best ``dx, dy`` of each part, for roots whose top left cells are ``corners``."""
-    width, span = grid.shape[1], 2 * reach + 1
+    width = grid.shape[1]
+    span = 2 * reach + 1
     for root in range(len(corners)):
         for part in range(len(anchors)):
             left = corners[root, 0] + anchors[part, 0] - reach
@@ -106,6 +112,14 @@ def vector_length(root: Template, parts: int, size: int) -> int:
     return -(-used // WIDE) * WIDE
 
 
+class StarViews(NamedTuple):
+    """The pieces of a star's vectors or weights."""
+
+    root: Floats
+    parts: Floats
+    moves: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Star:
     """``score = weights . vector + bias``, for the placement of the parts that makes it highest.
@@ -122,48 +136,54 @@ class Star:
     regression, regression_bias : predictors of the offsets from the root's box to the object's
     """
 
-    root: Template
-    floor: float
-    anchors: Ints
-    size: int
-    reach: int
-    weights: Floats
-    bias: float
-    regression: Floats | None = None
-    regression_bias: Doubles = field(default_factory=lambda: np.zeros(4))
+    root: Annotated[Template, APART]
+    floor: Score
+    anchors: Annotated[Ints, Shape(None, 2, least=0, below=2 * MAX_WINDOW_SIDE)]
+    size: Annotated[int, Meta(ge=1, le=2 * MAX_WINDOW_SIDE)]
+    reach: Reach
+    weights: Annotated[Floats, Shape("length")]
+    bias: Score
+    regression: Annotated[Floats | None, Shape(4, "length")] = None
+    regression_bias: Annotated[Doubles, Shape(4)] = field(default_factory=lambda: np.zeros(4))
 
-    def split(self, vectors: Floats) -> tuple[Floats, Floats, Floats]:
-        """Views of the root's window, the parts' windows and the terms of their moves."""
-        lead, shape, parts = vectors.shape[:-1], self.root.weights.shape, len(self.anchors)
-        first = self.root.weights.size
-        second = first + parts * self.size**2 * shape[2]
-        return (
-            vectors[..., :first].reshape(*lead, *shape),
-            vectors[..., first:second].reshape(*lead, parts, self.size, self.size, shape[2]),
-            vectors[..., second : second + 4 * parts].reshape(*lead, parts, 4),
+    def check(self) -> None:
+        inside = self.anchors + self.size <= 2 * np.array(self.root.shape[::-1])
+        require(len(self.anchors) and inside.all(), "a part lies outside its root")
+        length = vector_length(self.root, len(self.anchors), self.size)
+        require(len(self.weights) == length, "the weights of a star do not fit its parts")
+
+    def split(self, vectors: Floats) -> StarViews:
+        lead = vectors.shape[:-1]
+        parts = len(self.anchors)
+        part_shape = self.size, self.size, self.root.weights.shape[2]
+        root_end = self.root.weights.size
+        parts_end = root_end + parts * math.prod(part_shape)
+        return StarViews(
+            vectors[..., :root_end].reshape(*lead, *self.root.weights.shape),
+            vectors[..., root_end:parts_end].reshape(*lead, parts, *part_shape),
+            vectors[..., parts_end : parts_end + 4 * parts].reshape(*lead, parts, 4),
         )
 
     @cached_property
     def costs(self) -> Floats:
         """Each part's price for ``dx^2, dx, dy^2, dy``."""
-        return self.split(self.weights)[2] * np.float32(MOVE_SCALE)
+        return self.split(self.weights).moves * np.float32(MOVE_SCALE)
 
     @cached_property
     def _part_filters(self) -> Floats:
-        return _aligned(pack_rows(self.split(self.weights)[1]))
+        return _aligned(pack_rows(self.split(self.weights).parts))
 
     @cached_property
     def _outputs(self) -> Floats:
-        regression = (
-            np.zeros((0, len(self.weights))) if self.regression is None else self.regression
-        )
-        return _aligned(np.vstack([self.weights, regression]))
+        regression = [] if self.regression is None else [self.regression]
+        return _aligned(np.vstack([self.weights, *regression]))
 
     def flip(self, vectors: Floats, space: FeatureSpace) -> Floats:
         """Turn vectors or weights into those of the mirrored star."""
         flipped = vectors.copy()
         root, parts, moves = self.split(flipped)
-        root[:], parts[:] = space.mirrored(root), space.mirrored(parts)
+        root[:] = space.mirrored(root)
+        parts[:] = space.mirrored(parts)
         moves[..., 1] *= -1
         return flipped
 
@@ -186,22 +206,11 @@ class Star:
         """
         room = (2 * self.reach + 1) ** 2 + 8
         moves = np.empty((len(places), len(self.anchors), 2), np.int64)
-        _place_parts(
-            fine,
-            self._part_filters,
-            self.size,
-            self.anchors,
-            self.costs,
-            self.reach,
-            corners,
-            np.empty(room, np.int64),
-            np.empty(room, np.float32),
-            moves,
-        )
-        vectors, shape = (
-            aligned_empty(len(places), len(self.weights)),
-            (*self.root.shape, self.size),
-        )
+        scratch = np.empty(room, np.int64), np.empty(room, np.float32)
+        parts = self._part_filters, self.size, self.anchors, self.costs, self.reach
+        _place_parts(fine, *parts, corners, *scratch, moves)
+        vectors = aligned_empty(len(places), len(self.weights))
+        shape = *self.root.shape, self.size
         _gather(grid, fine, shape, places, corners, self.anchors, moves, vectors)
         return vectors, moves
 

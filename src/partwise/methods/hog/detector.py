@@ -5,23 +5,26 @@ from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike
 
-from partwise.core.arrays import Doubles, Floats
+from partwise.core.arrays import Floats
 from partwise.core.dataset import Dataset, ImageLike
 from partwise.core.errors import require, require_fitted
-from partwise.core.workers import single_threaded_algebra
 from partwise.detect.scoring import ClassRule
 from partwise.features.dalal_triggs import DalalTriggsHOG
-from partwise.features.dense import DenseExtractor, FeatureSpace
+from partwise.features.dense import FeatureSpace
 from partwise.imaging.decode import as_image
 from partwise.methods.hog.opencv import template_from_opencv
-from partwise.scanners.templates.base import SCALE_STEP, TemplateDetector
-from partwise.scanners.templates.training import Trainer
+from partwise.scanners.templates.template_detector import (
+    SCALE_STEP,
+    ComponentCount,
+    SlidingWindowDetector,
+)
+from partwise.scanners.templates.template_training import TemplateTrainer
 from partwise.search.filter_bank import MAX_WINDOW_SIDE, FilterBank
 from partwise.training.preparation import prepare
 
 
 @dataclass(kw_only=True, eq=False)
-class HOGDetector(TemplateDetector):
+class HOGDetector(SlidingWindowDetector):
     """Slide linear templates over a pyramid of gradient histograms.
 
     A window with features ``x`` scores ``max_k (w_k . x + b_k)`` over a class's components. Each
@@ -30,44 +33,57 @@ class HOGDetector(TemplateDetector):
 
     Parameters
     ----------
-    features : "colour-hog", "hog31", "dalal-triggs", or a `DenseExtractor`. Default:
-        "colour-hog" if the pictures are in colour, and "hog31" otherwise.
-    mirror : whether mirror images belong to the class. Default: yes, unless the labels say
-        otherwise.
-    sides : learn a left-facing and a right-facing filter, not one symmetric filter.
-    components : the number of shapes in each class. Default: from the boxes.
-    window : width and height in pixels of a single window, context included. Default: from
-        the boxes.
-    cell_size : in pixels. Default: from the boxes.
-    jitter : add shifted, scaled, turned and cut copies of each object.
-    refine : improve boxes by regression, and by the votes of suppressed windows.
-    C : the cost of a negative inside the SVM's margin.
-    seed : the same seed gives the same model, with any number of jobs.
+    sides : bool, default True
+        Learn a left-facing and a right-facing filter, not one symmetric filter.
+    components : int, optional
+        The number of shapes in each class, 1 to 16. Default: from the boxes.
+    window : (int, int), optional
+        Width and height in pixels of a single window, context included. Default: from the boxes.
+    refine : bool, default True
+        Improve boxes by regression, and by the votes of suppressed windows.
+    features : {"colour-hog", "hog31", "dalal-triggs"} or DenseExtractor, optional
+        Default: "colour-hog" if the pictures are in colour, and "hog31" otherwise.
+    mirror : bool, optional
+        Whether mirror images belong to the class. Default: yes, unless the labels say otherwise.
+    cell_size : int, optional
+        In pixels. Default: from the boxes.
+    jitter : bool, default True
+        Add shifted, scaled, turned and cut copies of each object.
+    C : float, default 0.01
+        The cost of a negative inside the SVM's margin.
+    seed : int, default 0
+        The same seed gives the same model, with any number of jobs.
+    stages : tuple of {"rescore", "outline", "landmarks"}, default ()
+        Further steps to learn after the method's own, in order.
 
     Attributes
     ----------
-    templates_ : the learned filters, as `Template` objects
-    rules_ : for each class, its suppression limits and its calibration
-    suspects_ : places in the training pictures that may lack a label, likeliest first
+    templates_ : list of Template
+        The learned filters. `Detector` lists what every detector has.
 
     References
     ----------
     Dalal and Triggs, "Histograms of Oriented Gradients for Human Detection", CVPR 2005.
+
+    Examples
+    --------
+    >>> model = pw.HOGDetector().fit(pw.read_dataset("train.json")[:4])
+    >>> model.detect("photo.png").counts()
+    {'flag': 2}
     """
 
     method: ClassVar[str] = "hog"
 
     sides: bool = True
-    components: int | None = None
+    components: ComponentCount | None = None
     window: tuple[int, int] | None = None
     refine: bool = True
 
     @classmethod
     def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Dalal and Triggs's features in one symmetric window, without jitter or regression."""
-        recipe: dict[str, Any] = {"features": "dalal-triggs", "cell_size": 8, "components": 1}
-        recipe |= {"sides": False, "jitter": False, "refine": False}
-        return recipe
+        features = {"features": "dalal-triggs", "cell_size": 8}
+        return features | {"components": 1, "sides": False, "jitter": False, "refine": False}
 
     @classmethod
     def from_opencv(
@@ -81,44 +97,77 @@ class HOGDetector(TemplateDetector):
     ) -> Self:
         """Run the ``svmDetector`` of a ``cv2.HOGDescriptor`` with 9 bins and blocks of 2 x 2 cells.
 
-        ``window`` is its ``winSize`` and ``gamma`` its ``gammaCorrection``. A detection's score
-        is the sigmoid of OpenCV's weight, so the threshold of 0.5 is its ``hitThreshold`` of 0.
+        A detection's score is the sigmoid of OpenCV's weight, so the threshold of 0.5 is its
+        ``hitThreshold`` of 0.
+
+        Parameters
+        ----------
+        vector : array of floats
+            The weights, with or without the bias at the end.
+        window : (int, int), default (64, 128)
+            The descriptor's ``winSize``.
+        gamma : bool, default True
+            Its ``gammaCorrection``.
+        label : str, default "object"
+            The name of the class.
+        cell_size : int, default 8
+            Its ``cellSize``, in pixels.
+
+        Returns
+        -------
+        HOGDetector
+            Ready to detect.
+
+        Examples
+        --------
+        >>> pw.HOGDetector.from_opencv(np.zeros(3781), label="person").classes_
+        ['person']
         """
         features = DalalTriggsHOG(cell_size=cell_size, gamma=gamma, opencv=True)
         model = cls(features=features, window=window)
-        space = model._make_space(features, [])
-        model.space_, model.templates_ = space, [template_from_opencv(vector, window, space)]
+        model._check_settings()
+        model.space_ = FeatureSpace(features)
+        model._check_window(model.space_)
+        model.templates_ = [template_from_opencv(vector, window, model.space_)]
         model.rules_ = [ClassRule()]
-        model.classes_, model.threshold_ = [label], 0.5
+        model.classes_ = [label]
+        model.threshold_ = 0.5
         return model
 
-    def _fit(self, dataset: Dataset, jobs: int | None) -> None:
-        """Learn every class of the data set. Its pictures' other parts serve as negatives."""
-        data = prepare(dataset, self.seed)
+    def _fit(self, samples: Dataset, jobs: int | None) -> None:
+        data = prepare(samples, self.seed)
         space = self._choose_space(data)
+        self._check_window(space)
         plans = self._plan(data, space, self.components, self.window)
         recipe = self._recipe(data, space, self.sides, self.refine)
-        with single_threaded_algebra():
-            trainer = Trainer(data.samples, plans, space, recipe, jobs)
-            self._adopt(trainer, trainer.run())
+        trainer = TemplateTrainer(data.samples, plans, space, recipe, jobs)
+        self._adopt(trainer, trainer.run())
 
-    def _make_space(
-        self, features: str | DenseExtractor, extents: list[Doubles], bands: int = 3
-    ) -> FeatureSpace:
-        space = super()._make_space(features, extents, bands)
+    def _check_window(self, space: FeatureSpace) -> None:
         allowed = range((1 + space.trim) * space.cell, MAX_WINDOW_SIDE * space.cell + 1)
         require(
-            self.window is None
-            or (len(self.window) == 2 and all(side in allowed for side in self.window)),
+            all(side in allowed for side in self.window or ()),
             f"window is {self.window}, but a width and a height from {allowed[0]} to {allowed[-1]} "
             "px are needed.",
         )
-        return space
 
     def window_scores(self, image: ImageLike) -> list[Floats]:
-        """Each template's raw score for the windows wholly inside the picture, at its own scale.
+        """Score the windows that lie wholly inside a picture, at its own scale.
 
-        Entry ``[i, j]`` belongs to the window whose top left pixel is ``cell_size * (j, i)``.
+        Parameters
+        ----------
+        image : path, PIL image or array
+
+        Returns
+        -------
+        list of (rows, columns) floats
+            Each template's raw scores. Entry ``[i, j]`` belongs to the window whose top left pixel
+            is ``cell_size * (j, i)``.
+
+        Examples
+        --------
+        >>> pw.HOGDetector.from_opencv(np.zeros(3781)).window_scores("photo.png")[0].shape
+        (5, 18)
         """
         require_fitted(self, "classes_")
         grid = self.space_.describe(as_image(image))

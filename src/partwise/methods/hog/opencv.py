@@ -14,7 +14,8 @@ def template_from_opencv(
 ) -> Template:
     """OpenCV lists blocks column by column, and so the cells in a block. The bias comes last."""
     columns, rows = (side // space.cell - 1 for side in window)
-    values, length = np.asarray(vector, np.float32).ravel(), rows * columns * space.channels
+    values = np.asarray(vector, np.float32).ravel()
+    length = rows * columns * space.channels
     require(
         len(values) in (length, length + 1),
         f"The vector has {len(values)} values, but a window {window[0]} px wide and {window[1]} px "

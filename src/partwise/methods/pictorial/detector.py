@@ -1,33 +1,28 @@
 """The detector that returns an object's points."""
 
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from partwise.core.arrays import Doubles
 from partwise.core.boxes import as_boxes, sizes
 from partwise.core.dataset import Dataset, ImageLike
 from partwise.core.errors import require, require_fitted
 from partwise.core.model_file import ModelFile
-from partwise.core.workers import single_threaded_algebra
 from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
 from partwise.imaging.octaves import Octaves
-from partwise.scanners.templates.base import TemplateDetector
-from partwise.scanners.templates.training import Trainer
-from partwise.stages.landmarks.learning import has_points, learn_landmarks
-from partwise.stages.landmarks.springs import depths_of
-from partwise.stages.landmarks.stage import LandmarkPlacing
-from partwise.stages.landmarks.structure import Landmarks, Structure
+from partwise.scanners.templates.template_detector import SlidingWindowDetector
+from partwise.scanners.templates.template_training import TemplateTrainer
+from partwise.stages.landmarks.learning import LandmarkTrainer
+from partwise.stages.landmarks.stage import LandmarkPlacing, require_points
 from partwise.training.preparation import prepare
-
-_MAX_CELLS = 1000  # from an object's centre to a point, in a file that is to be believed
 
 
 @dataclass(kw_only=True, eq=False)
-class PictorialStructure(TemplateDetector):
+class PictorialStructure(SlidingWindowDetector):
     """Find each object with a template, then place its points on a tree of springs.
 
     The places ``l`` of the points minimise, exactly::
@@ -39,72 +34,95 @@ class PictorialStructure(TemplateDetector):
 
     Parameters
     ----------
-    graph : "tree" joins the points that move together in the data; "star" ties each to the box.
-    realign : search once more, in a frame that is turned and scaled to fit the first result.
-
-    The other settings are `HOGDetector`'s.
+    graph : {"tree", "star"}, default "tree"
+        A tree joins the points that move together in the data; a star ties each to the box.
+    realign : bool, default True
+        Search once more, in a frame that is turned and scaled to fit the first result.
+    features : {"colour-hog", "hog31", "dalal-triggs"} or DenseExtractor, optional
+        Default: "colour-hog" if the pictures are in colour, and "hog31" otherwise.
+    mirror : bool, optional
+        Whether mirror images belong to the class. Default: yes, unless the labels say otherwise.
+    cell_size : int, optional
+        In pixels. Default: from the boxes.
+    jitter : bool, default True
+        Add shifted, scaled, turned and cut copies of each object.
+    C : float, default 0.01
+        The cost of a negative inside the SVM's margin.
+    seed : int, default 0
+        The same seed gives the same model, with any number of jobs.
+    stages : tuple of {"rescore", "outline", "landmarks"}, default ()
+        Further steps to learn after the method's own, in order.
 
     Attributes
     ----------
-    part_names_ : the names of the points, in the order of ``parts``
-    landmarks_ : for each class, its filters and springs, as `Landmarks`
+    part_names_ : list of str
+        The names of the points, in the order of ``parts``.
+    landmarks_ : list of Landmarks
+        For each class, its filters and springs.
 
     References
     ----------
     Fischler and Elschlager, "The Representation and Matching of Pictorial Structures", IEEE
     Transactions on Computers 22(1), 1973. Felzenszwalb and Huttenlocher, "Pictorial Structures for
     Object Recognition", IJCV 61(1), 2005.
+
+    Examples
+    --------
+    >>> model = pw.PictorialStructure(realign=False).fit(pw.read_dataset("train.json")[:3])
+    >>> model.detect("photo.png").parts.shape[1:]
+    (5, 2)
     """
 
     method: ClassVar[str] = "pictorial"
 
-    graph: str = "tree"
+    graph: Literal["tree", "star"] = "tree"
     realign: bool = True
 
     @classmethod
     def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """One search, on gradients alone. The paper has no recipe for finding the objects."""
-        recipe: dict[str, Any] = {"features": "hog31", "realign": False}
-        return recipe
+        return {"features": "hog31", "realign": False}
 
-    def _fit(self, dataset: Dataset, jobs: int | None) -> None:
-        """Learn every class of the data set. Each needs some objects with ``points``."""
-        require(self.graph in ("tree", "star"), f"graph is {self.graph!r}, not 'tree' or 'star'.")
-        data = prepare(dataset, self.seed)
+    def _fit(self, samples: Dataset, jobs: int | None) -> None:
+        data = prepare(samples, self.seed)
+        require_points(data.samples, data.extents)
         space = self._choose_space(data)
-        names = list(dict.fromkeys(name for own in data.samples for name in own.point_names))
-        for label in data.extents:
-            require(
-                any(has_points(sample, label).any() for sample in data.samples),
-                f"No {label} has labelled points, which --method pictorial learns from. Give COCO "
-                "keypoints or imglab landmarks, or leave the class out with --label.",
-            )
-        trainer = Trainer(
-            data.samples, self._plan(data, space), space, self._recipe(data, space), jobs
+        recipe = self._recipe(data, space)
+        boxes = TemplateTrainer(data.samples, self._plan(data, space), space, recipe, jobs)
+        self._adopt(boxes, boxes.run())
+        tree = self.graph == "tree"
+        points = LandmarkTrainer(
+            data.samples, space.finer(), recipe.mirror, self.seed, jobs, tree, self.realign
         )
-        with single_threaded_algebra():
-            trained = trainer.run()
-            samples = [data.samples[number] for number in trainer.pictures]
-            landmarks = [
-                learn_landmarks(
-                    samples,
-                    label,
-                    names,
-                    space.finer(),
-                    self.graph == "tree",
-                    self.realign,
-                    trainer.recipe.mirror,
-                    self.seed,
-                    jobs,
-                )
-                for label in data.extents
-            ]
-        self._adopt(trainer, trained)
-        self.part_names_, self.landmarks_ = names, landmarks
-        self.stages_ = (LandmarkPlacing(names, landmarks, space.finer()),)
+        self._keep(LandmarkPlacing.trained_by(points, self.classes_))
+
+    def _keep(self, placing: LandmarkPlacing) -> None:
+        self._placing = placing
+        self.stages_ = (placing,)
+        self.part_names_ = placing.names
+        self.landmarks_ = placing.by_class
 
     def locate(self, image: ImageLike, boxes: ArrayLike, label: str | None = None) -> Doubles:
-        """The points of objects whose boxes are known, in shape (boxes, points, 2)."""
+        """Place the points of objects whose boxes are known.
+
+        Parameters
+        ----------
+        image : path, PIL image or array
+        boxes : (n, 4) numbers
+            ``x0, y0, x1, y1``.
+        label : str, optional
+            The objects' class, if the model has several.
+
+        Returns
+        -------
+        (n, points, 2) floats
+
+        Examples
+        --------
+        >>> model = pw.PictorialStructure(realign=False).fit(pw.read_dataset("train.json")[:3])
+        >>> model.locate("photo.png", [[20, 30, 64, 86]]).shape
+        (1, 5, 2)
+        """
         require_fitted(self, "classes_")
         known = as_boxes(boxes)
         require(
@@ -118,44 +136,13 @@ class PictorialStructure(TemplateDetector):
             self.classes_.index(label or self.classes_[0]), known, np.ones(len(known))
         )
         search = SearchOptions(threshold=0, jobs=1)
-        return self.stages_[0].describe(Octaves.of(image), found, search).column("parts")
+        return self._placing.describe(Octaves.of(image), found, search).column("parts")
 
     def _write(self, file: ModelFile) -> None:
         super()._write(file)
-        arrays: dict[str, NDArray[Any]] = {}
-        for label, landmarks in enumerate(self.landmarks_):
-            arrays[f"points.{label}.extent"] = landmarks.extent
-            arrays[f"points.{label}.columns"] = landmarks.columns
-            for number, structure in enumerate(landmarks.structures):
-                for own in fields(structure):
-                    value = np.atleast_1d(getattr(structure, own.name))
-                    arrays[f"points.{label}.{number}.{own.name}"] = value
-        file.header["points"] = self.part_names_
-        file.add(**arrays)
+        self._placing.write_points(file)
 
     def _read(self, file: ModelFile, extractor: Any) -> None:
         super()._read(file, extractor)
-        self.part_names_, self.landmarks_ = list(map(str, file.header["points"])), []
-        self.stages_ = (LandmarkPlacing(self.part_names_, self.landmarks_, self.space_.finer()),)
-        for label in range(len(self.classes_)):
-            extent = file.array(f"points.{label}.extent", np.float64, 2)
-            columns = file.indices(f"points.{label}.columns", 0, len(self.part_names_), None)
-            require(extent.min() > 0 and len(columns), "a class has no extent or no points")
-            structures = [
-                _unpack_structure(file, f"points.{label}.{number}", len(columns), self.space_.depth)
-                for number in range(1 + bool(self.realign))
-            ]
-            self.landmarks_.append(Landmarks(extent, columns, structures))
-
-
-def _unpack_structure(file: ModelFile, name: str, count: int, depth: int) -> Structure:
-    means, tethers, springs = (
-        file.array(f"{name}.{own}", np.float64, count, 2) for own in ("means", "tethers", "springs")
-    )
-    filters = file.array(f"{name}.filters", np.float32, count, None, None, depth)
-    parents = file.indices(f"{name}.parents", -1, count, count)
-    (reach,) = file.indices(f"{name}.reach", 1, 100, 1).tolist()
-    require(depths_of(parents).max() < count, f"the points of {name} form no tree")
-    square = 0 < filters.shape[1] == filters.shape[2] < 100
-    require(square and np.abs(means).max() < _MAX_CELLS, f"{name} is out of range")
-    return Structure(means, reach, filters, parents, tethers, springs)
+        space = self.space_.finer()
+        self._keep(LandmarkPlacing.read_points(file, len(self.classes_), space, self.realign))

@@ -2,64 +2,75 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Generic, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats
-from partwise.core.boxes import MIRRORED_OFFSETS
 from partwise.core.dataset import Sample
 from partwise.core.workers import cluster, parallel_map
+from partwise.detect.scan import scan
 from partwise.detect.scoring import ClassRule, Suspect, rule_from_boxes
 from partwise.evaluate.detection import deal_folds
 from partwise.features.dense import FeatureSpace
-from partwise.features.pyramid import Pyramid
 from partwise.imaging.decode import read_header
-from partwise.learn.regression import fit_ridge
-from partwise.scanners.templates.examples import Component, Filter, Harvest, Wanted, random_hits
-from partwise.scanners.templates.recipe import Recipe
-from partwise.scanners.templates.scenes import Scenes
-from partwise.scanners.templates.scout import Scout
+from partwise.imaging.octaves import Octaves
+from partwise.scanners.templates.positives import Placements
+from partwise.scanners.templates.pyramid_store import PyramidStore
+from partwise.scanners.templates.recipe import TemplateRecipe
+from partwise.scanners.templates.scanned import RegressionExamples, ScannedPicture, random_hits
 from partwise.search.filter_bank import FilterBank
-from partwise.training.calibration import (
-    SVM_CUT,
-    Trial,
-    calibrate,
-    find_suspects,
-    list_suspects,
-)
-from partwise.training.mining import ExampleCache, Negative, plan_rounds
+from partwise.training.calibration import SVM_CUT, Trial, calibrate, find_suspects, list_suspects
+from partwise.training.linear import LinearLearner
+from partwise.training.mining import MiningRound, Negative, mine_round, plan_rounds
 
-# Windows a component. All of them shrink together once there are more than six components.
-POSITIVES, _NEGATIVES, _RANDOM, _FRESH, _REGRESSION = 800, 2500, 600, 600, 1200
+# Windows for each component. All of them shrink together once there are more than six components.
+POSITIVES = 800
+_NEGATIVES = 2500  # in the cache
+_RANDOM_NEGATIVES = 600  # to start with
+_FRESH_NEGATIVES = 600  # in each round
+_REGRESSION_WINDOWS = 1200
+
 _WINDOWS_AN_OBJECT = 8  # for regression
-_RIDGE = 2.0
-_POSITIVE_WEIGHT = 0.6
-SCALE_STEP = 2 ** (1 / 5)
+_RIDGE = 2.0  # the regression's penalty
+_POSITIVE_WEIGHT = 0.6  # beside a negative's 1, if there are POSITIVES of them
+_MAX_POSITIVE_WEIGHT = 4  # however few there are
+TRAINING_SCALE_STEP = 2 ** (1 / 5)
+_MINING_FLOOR = -1.1  # the lowest score of a hit: just outside the margin
 _FOLDS = 8  # with fewer, a held-out filter is much worse than the whole one
 _SILENT = -1e3  # the bias of a filter that finds nothing
 _MAX_ROUNDS = 8
-_SETTLED = 0.15  # the share of a round's fresh negatives that may still be false alarms
+_SETTLED = 0.15  # the share of a round's fresh negatives that may still be false positives
+
+Filter = TypeVar("Filter", bound=Any)  # a `Template`, or a model with the same weights and bias
 
 
-class Trained(NamedTuple):
+class Calibration(NamedTuple):
     rules: list[ClassRule]
     thresholds: list[float]
     suspects: list[Suspect]
 
 
-class Bootstrap(ABC, Generic[Filter]):
-    """The state of one training run.
+@dataclass
+class Component(Generic[Filter]):
+    """One filter in training, and the name of its class."""
 
-    Attributes
-    ----------
-    pictures : the samples that could be read
-    folds, held_out : each sample's fold, and for each fold the filters that have not seen it
+    name: str
+    template: Filter
+    learner: LinearLearner
+    placements: Placements = field(init=False)
+
+
+class Bootstrap(ABC, Generic[Filter]):
+    """The state of one training run, with a ``share`` of the usual numbers of windows.
+
+    ``folds`` has each sample's fold, and ``held_out`` for each fold filters that have not seen it.
     """
 
-    scenes: Scenes
+    pyramids: PyramidStore
     summary: str
     held_out: list[list[Filter]]
 
@@ -68,214 +79,246 @@ class Bootstrap(ABC, Generic[Filter]):
         samples: Sequence[Sample],
         classes: list[str],
         space: FeatureSpace,
-        recipe: Recipe,
+        recipe: TemplateRecipe,
         share: float,
         jobs: int | None,
     ) -> None:
-        self.samples, self.classes, self.share = samples, classes, share
-        self.space, self.recipe, self.jobs = space, recipe, jobs
+        self.samples = samples
+        self.classes = classes
+        self.space = space
+        self.recipe = recipe
+        self.share = share
+        self.jobs = jobs
         self.rng = np.random.default_rng(recipe.seed)
         self.rules = [rule_from_boxes(self.objects_of(name), recipe.refine) for name in classes]
         self.components: list[Component[Filter]] = []
-        self.areas = np.array([math.prod(read_header(own.image).size) for own in samples])
+        self.areas = np.array([math.prod(read_header(sample.image).size) for sample in samples])
         self.folds = np.array(deal_folds(samples, _FOLDS))
-        self.pictures: list[int] = []
+        self.pictures = list(range(len(samples)))
         self._rounds = 0
 
     @abstractmethod
     def _bank_of(self, filters: list[Filter]) -> FilterBank: ...
 
+    @abstractmethod
+    def _cut(self, picture: Octaves, template: Filter, matrices: Doubles, cuts: Doubles) -> Floats:
+        """The positive windows of some `Placements`."""
+
     def objects_of(self, name: str) -> list[Doubles]:
-        return [own.objects(name) for own in self.samples]
+        return [sample.objects(name) for sample in self.samples]
 
     @property
-    def filters(self) -> list[Filter]:
-        return [component.template for component in self.components]
+    def names(self) -> list[str]:
+        return [component.name for component in self.components]
 
-    def with_mirrors(self, filters: list[Filter]) -> list[Filter]:
+    @property
+    def learners(self) -> list[LinearLearner]:
+        return [component.learner for component in self.components]
+
+    def with_mirrors(self, filters: list[Filter] | None = None) -> list[Filter]:
+        """The components' filters, or others, each followed by its mirror image if it has sides."""
+        filters = filters or [component.template for component in self.components]
         if self.recipe.sides:
-            return [side for own in filters for side in (own, own.mirrored(self.space))]
+            return [side for left in filters for side in (left, left.mirrored(self.space))]
         return filters
 
     def bank(self, filters: list[Filter] | None = None) -> FilterBank:
-        return self._bank_of(self.with_mirrors(filters or self.filters))
+        return self._bank_of(self.with_mirrors(filters))
+
+    def scanner(self, banks: list[FilterBank], floor: float) -> Callable[[int], ScannedPicture]:
+        """Scans a picture with the one bank, or its fold's. A cluster can be sent the result."""
+        by_picture = [banks[fold % len(banks)] for fold in self.folds]
+        return partial(_scan_picture, self.pyramids, by_picture, self.names, self.recipe, floor)
 
     def _budget(self, windows: int, among: float = 1) -> int:
         return math.ceil(windows * self.share / among)
 
     def _add_component(self, name: str, template: Filter, positives: int) -> Component[Filter]:
         cost = self.recipe.cost / self.share
-        cache = ExampleCache(template.weights.shape, positives, self._budget(_NEGATIVES), cost)
-        # A blank window is never an object, and is a negative even where pictures offer none.
-        blank = Negative(np.zeros_like(template.weights), 0, -1, np.zeros(4), "blank")
-        cache.add_negative(blank, weight=20)
-        self.components.append(Component(name, template, cache))
+        learner = LinearLearner(template.weights.shape, positives, self._budget(_NEGATIVES), cost)
+        self.components.append(Component(name, template, learner))
         return self.components[-1]
 
-    def _add_positives(self, component: Component[Filter], windows: Floats, picture: int) -> None:
-        # However many positives there are, together they weigh what the cache can balance.
-        weight = _POSITIVE_WEIGHT * self._budget(POSITIVES) / len(component.pictures)
-        component.cache.add_positives(windows, min(weight, 4), picture)
+    def _gather_examples(self, random_share: float, title: str) -> None:
+        """Cut out the placed positives, and draw a share of the random negatives, which stay."""
+        bank = self.bank()
+
+        def cut(picture: int) -> tuple[list[Floats], list[list[Negative]]]:
+            octaves = self.pyramids.read(picture)
+            positives = [
+                self._cut(octaves, component.template, *component.placements.in_picture(picture))
+                for component in self.components
+            ]
+            return positives, self._random_negatives(bank, picture, octaves, random_share)
+
+        for picture, examples in enumerate(parallel_map(cut, self.pictures, self.jobs, title)):
+            for component, positives, negatives in zip(self.components, *examples, strict=True):
+                # However many positives there are, together they weigh what the cache can balance.
+                count = len(component.placements.objects)
+                weight = _POSITIVE_WEIGHT * self._budget(POSITIVES) / count
+                component.learner.add_positives(
+                    positives, min(weight, _MAX_POSITIVE_WEIGHT), picture
+                )
+                component.learner.add_negatives(negatives)
+        for learner in self.learners if random_share else ():
+            learner.anchor()
 
     def _random_negatives(
-        self, bank: FilterBank, pyramid: Pyramid, picture: int, share: float = 1
+        self, bank: FilterBank, picture: int, octaves: Octaves, share: float
     ) -> list[list[Negative]]:
+        if not share:
+            return [[] for _ in self.components]
         rng = np.random.default_rng([self.recipe.seed, picture])
         due = (self.areas[picture] / self.areas.sum() + 1 / len(self.samples)) / 2
-        quota = int(self._budget(_RANDOM) * share * due + rng.random())
+        quota = int(self._budget(_RANDOM_NEGATIVES) * share * due + rng.random())
+        pyramid = self.pyramids.pyramid(bank, picture, octaves)
         hits = random_hits(pyramid, bank, 2 * quota, rng)
-        harvest = Harvest(picture, self.samples[picture], pyramid, bank, hits, self.recipe)
-        return harvest.negatives(self._wanted(), quota)
+        sample = self.samples[picture]
+        scanned = ScannedPicture(picture, sample, pyramid, bank, hits, self.names, self.recipe)
+        return scanned.negatives([learner.known for learner in self.learners], quota)
 
     def _solved(self, component: Component[Filter], weights: Floats, bias: float) -> Filter:
         return replace(component.template, weights=weights, bias=bias)
 
     def _retrain(self) -> None:
         def solve(component: Component[Filter]) -> None:
-            component.template = self._solved(component, *component.cache.solve())
+            component.template = self._solved(component, *component.learner.solve())
 
         list(parallel_map(solve, self.components, self.jobs))
 
     def _filters_without(self, fold: int) -> list[Filter]:
         def solve(component: Component[Filter]) -> Filter:
-            return self._solved(component, *component.cache.solve_without(self.folds == fold))
+            return self._solved(component, *component.learner.solve_without(self.folds == fold))
 
         return list(parallel_map(solve, self.components, self.jobs))
 
-    def _round(self, pictures: list[int]) -> float:
-        """Mine and retrain. Returns the share of the fresh negatives that were false alarms."""
+    def _first_pass(self) -> bool:
+        self._retrain()
+        return [self._round(batch) for batch in plan_rounds(len(self.samples), self.rng)][-1]
+
+    def _round(self, pictures: list[int]) -> bool:
+        """Mine and retrain. Returns whether false positives have become rare."""
         self._rounds += 1
-        _, alarms = self._mine(pictures, [self.bank()], f"Mining, round {self._rounds}")
+        quotas = list(map(self._regression_quota, self.components)) if self.recipe.refine else []
+        examine = partial(ScannedPicture.regression_examples, quotas=quotas)
+        title = f"Mining, round {self._rounds}"
+        mined = self._mine(pictures, [self.bank()], title, examine, self._keep_for_regression)
         self._retrain()
-        return alarms
+        return mined.false_positives / self._budget(_FRESH_NEGATIVES) <= _SETTLED
 
-    def _first_pass(self) -> float:
-        self._retrain()
-        batches = plan_rounds(len(self.pictures), self.rng)
-        return [self._round([self.pictures[index] for index in own]) for own in batches][-1]
+    def _mine(
+        self,
+        pictures: list[int],
+        banks: list[FilterBank],
+        title: str,
+        examine: Callable[[ScannedPicture], Any],
+        digest: Callable[[Any], Any] | None = None,
+    ) -> MiningRound:
+        """Add hard negatives, and report what ``examine`` makes of each picture's hits."""
+        # A cluster's workers get these, and not the trainer with its caches.
+        scan_picture = self.scanner(banks, _MINING_FLOOR)
+        known = [learner.known for learner in self.learners]
+        fresh = self._budget(_FRESH_NEGATIVES)
+        quotas = np.ceil(fresh * (self.areas / self.areas[pictures].sum())) + 1
 
-    def _finish(self, alarms: float) -> Trained:
-        while alarms > _SETTLED and self._rounds < _MAX_ROUNDS - 1:
-            alarms = self._round(self.pictures)
-        reason = "the limit" if alarms > _SETTLED else "false alarms had become rare"
+        def search(picture: int) -> tuple[list[list[Negative]], Any]:
+            scanned = scan_picture(picture)
+            return scanned.negatives(known, int(quotas[picture])), examine(scanned)
+
+        client = cluster.get()
+        return mine_round(search, pictures, self.learners, fresh, self.jobs, title, client, digest)
+
+    def _regression_room(self, learner: LinearLearner) -> int:
+        return self._budget(_REGRESSION_WINDOWS) - len(learner.regression_windows)
+
+    def _regression_quota(self, component: Component[Filter]) -> int:
+        """Windows for each object."""
+        due = self._budget(_REGRESSION_WINDOWS, among=component.placements.object_count)
+        return min(due, _WINDOWS_AN_OBJECT) if self._regression_room(component.learner) else 0
+
+    def _keep_for_regression(self, examples: list[RegressionExamples]) -> None:
+        for learner, (windows, offsets) in zip(self.learners, examples, strict=False):
+            room = self._regression_room(learner)
+            learner.add_regression(windows[:room], offsets[:room])
+
+    def _regression_emphasis(self, template: Filter) -> Floats | None:
+        return None
+
+    def _fit_regression(self, component: Component[Filter]) -> None:
+        if component.learner.regression_windows:
+            emphasis = self._regression_emphasis(component.template)
+            mirror = self.space.mirrored if self.recipe.symmetric else None
+            weights, bias = component.learner.fit_regression(_RIDGE, emphasis, mirror)
+            component.template = replace(
+                component.template, regression=weights, regression_bias=bias
+            )
+
+    def _finish(self, settled: bool) -> Calibration:
+        while not settled and self._rounds < _MAX_ROUNDS - 1:
+            settled = self._round(self.pictures)
         if self.recipe.refine:
             list(parallel_map(self._fit_regression, self.components, self.jobs, "Fitting boxes"))
-        # The last round scans each picture with filters that have not seen it.
+        calibration = self._calibrate(self._held_out_round())
+        reason = "false alarms had become rare" if settled else "the limit"
+        held = sum(learner.negative_count for learner in self.learners)
+        rounds = self._rounds + 1
+        self.summary = f"Mining stopped after {rounds} rounds ({reason}), with {held} negatives."
+        return calibration
+
+    def _held_out_round(self) -> list[list[Trial]]:
+        """Mine each picture with filters that have not seen it. Returns each class's trials."""
         folds = range(self.folds.max() + 1)
         self.held_out = [self._filters_without(fold) for fold in folds]
-        trials, _ = self._mine(
-            self.pictures,
-            [self._trial_bank(fold) for fold in folds],
-            "Mining and calibrating",
-            True,
-        )
-        self._excuse_suspects(trials)
-        before = [component.cache.positive_score for component in self.components]
-        self._retrain()
+        banks = [self._trial_bank(fold) for fold in folds]
+        classes = list(enumerate(zip(self.classes, self.rules, strict=True)))
+
+        def judge(scanned: ScannedPicture) -> list[Trial]:
+            return [scanned.trial(label, name, rule) for label, (name, rule) in classes]
+
+        by_picture = self._mine(self.pictures, banks, "Mining and calibrating", judge).reports
+        return list(map(list, zip(*by_picture, strict=True)))
+
+    def _trial_bank(self, fold: int) -> FilterBank:
+        """A filter that could not be trained without the fold has seen it, and is kept silent."""
+        filters = list(self.held_out[fold])
+        for number, learner in enumerate(self.learners):
+            if not learner.has_positives_outside(self.folds == fold):
+                filters[number] = replace(filters[number], bias=_SILENT)
+        return self.bank(filters)
+
+    def _calibrate(self, trials: list[list[Trial]]) -> Calibration:
+        """Train once more, without negatives that may be unlabelled objects, and calibrate."""
+        for component in self.components:
+            of_class = trials[self.classes.index(component.name)]
+            for picture, marked in enumerate(find_suspects(of_class)):
+                if marked.any():
+                    component.learner.excuse(picture, of_class[picture].boxes[marked])
+        drifts = self._retrain_with_drifts()
         thresholds = []
         for label, name in enumerate(self.classes):
-            drift = self._drift(name, before)
+            drift = float(drifts[np.array(self.names) == name].mean())
             trials[label] = [replace(trial, scores=trial.scores + drift) for trial in trials[label]]
             self.rules[label], threshold = calibrate(self.rules[label], trials[label], SVM_CUT)
             thresholds.append(threshold)
-        samples = [self.samples[picture] for picture in self.pictures]
-        suspects = list_suspects(samples, self.classes, self.rules, trials)
-        held = sum(component.cache.negative_count for component in self.components)
-        rounds = self._rounds + 1
-        self.summary = f"Mining stopped after {rounds} rounds ({reason}), with {held} negatives."
-        return Trained(self.rules, thresholds, suspects)
+        suspects = list_suspects(self.samples, self.classes, self.rules, trials)
+        return Calibration(self.rules, thresholds, suspects)
 
-    def _trial_bank(self, fold: int) -> FilterBank:
-        """A filter that could not be trained without the fold would flatter it, and is silent."""
-        return self.bank(
-            [
-                trial
-                if component.cache.has_positives_outside(self.folds == fold)
-                else replace(trial, bias=_SILENT)
-                for component, trial in zip(self.components, self.held_out[fold], strict=True)
-            ]
-        )
+    def _retrain_with_drifts(self) -> Doubles:
+        """Returns how far the last round's negatives have moved each component's scores."""
+        before = [learner.positive_score for learner in self.learners]
+        self._retrain()
+        return np.subtract([learner.positive_score for learner in self.learners], before)
 
-    def _drift(self, name: str, earlier_scores: list[float]) -> float:
-        """How far the last round's negatives have moved a class's scores."""
-        moves = [
-            component.cache.positive_score - earlier
-            for component, earlier in zip(self.components, earlier_scores, strict=True)
-            if component.name == name
-        ]
-        return float(np.mean(moves))
 
-    def _mine(
-        self, pictures: list[int], banks: list[FilterBank], title: str, judging: bool = False
-    ) -> tuple[list[list[Trial]], float]:
-        """Add hard negatives. Returns the trials, if judging, and the rate of false alarms."""
-        # The caches stay as they are until all pictures are scanned, so threads cannot matter.
-        harvested: list[list[Negative]] = [[] for _ in self.components]
-        trials = []
-        for finds in parallel_map(
-            self._scout(banks, pictures, judging), pictures, self.jobs, title, cluster.get()
-        ):
-            trials.append(finds.trials)
-            for negatives, more in zip(harvested, finds.negatives, strict=True):
-                negatives += more
-                if len(negatives) > 2 * self._budget(_FRESH):
-                    negatives[:] = sorted(negatives, key=lambda own: -own.score)[
-                        : self._budget(_FRESH)
-                    ]
-            for component, examples in zip(
-                self.components, finds.regression_examples, strict=False
-            ):
-                component.regression_examples += examples[
-                    : self._budget(_REGRESSION) - len(component.regression_examples)
-                ]
-        for component, negatives in zip(self.components, harvested, strict=True):
-            for negative in negatives:
-                component.cache.add_negative(negative)
-        alarms = max(sum(negative.score > 0 for negative in own) for own in harvested)
-        return [list(own) for own in zip(*trials, strict=True)], alarms / self._budget(_FRESH)
-
-    def _scout(self, banks: list[FilterBank], pictures: list[int], judging: bool) -> Scout:
-        regression = [
-            min(self._budget(_REGRESSION, own.object_count), _WINDOWS_AN_OBJECT)
-            * (len(own.regression_examples) < self._budget(_REGRESSION))
-            for own in self.components
-        ]
-        shares = self.areas / self.areas[pictures].sum()
-        return Scout(
-            self.scenes,
-            banks,
-            self.folds % len(banks),
-            self.recipe,
-            self._wanted(),
-            quotas=np.ceil(self._budget(_FRESH) * shares).astype(np.int64) + 1,
-            regression=regression if self.recipe.refine and not judging else [],
-            rules=dict(zip(self.classes, self.rules, strict=True)) if judging else {},
-        )
-
-    def _wanted(self) -> list[Wanted]:
-        return [Wanted(own.name, own.cache.known) for own in self.components]
-
-    def _regress(
-        self, component: Component[Filter], rows: Floats, offsets: Doubles
-    ) -> tuple[Floats, Doubles]:
-        return fit_ridge(rows, offsets, _RIDGE)
-
-    def _fit_regression(self, component: Component[Filter]) -> None:
-        if component.regression_examples:
-            windows, offsets = map(np.array, zip(*component.regression_examples, strict=True))
-            component.regression_examples.clear()
-            if self.recipe.symmetric:
-                windows = np.concatenate([windows, self.space.mirrored(windows)])
-                offsets = np.concatenate([offsets, offsets * MIRRORED_OFFSETS])
-            weights, bias = self._regress(component, windows.reshape(len(windows), -1), offsets)
-            regression = weights.reshape(4, *windows.shape[1:])
-            component.template = replace(
-                component.template, regression=regression, regression_bias=bias
-            )
-
-    def _excuse_suspects(self, trials: list[list[Trial]]) -> None:
-        for component in self.components:
-            own = trials[self.classes.index(component.name)]
-            for picture, trial, marked in zip(self.pictures, own, find_suspects(own), strict=True):
-                if marked.any():
-                    component.cache.excuse(picture, trial.boxes[marked])
+def _scan_picture(
+    pyramids: PyramidStore,
+    banks: list[FilterBank],
+    names: list[str],
+    recipe: TemplateRecipe,
+    floor: float,
+    picture: int,
+) -> ScannedPicture:
+    bank = banks[picture]
+    pyramid = pyramids.pyramid(bank, picture)
+    hits = scan(pyramid, bank, floor)
+    return ScannedPicture(picture, pyramids.samples[picture], pyramid, bank, hits, names, recipe)

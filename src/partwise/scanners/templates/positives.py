@@ -1,19 +1,24 @@
-"""Positive windows: jittered copies of each object, turned to face one way."""
+"""Positive windows: jittered copies of each object."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from partwise.core.arrays import Doubles, Ints
-from partwise.core.boxes import centres, log_aspects, rotation, sizes
-from partwise.scanners.templates.recipe import Recipe
+from partwise.core.boxes import areas, log_aspects, sizes
+from partwise.scanners.templates.recipe import TemplateRecipe
 from partwise.search.filter_bank import Template
-from partwise.training.augment import draw_cuts
+from partwise.training.augment import area_preserving_stretch, draw_cuts, window_matrices
 
-_MAX_COPIES = 24
-_BORROW = 0.45  # in log aspect
-_SHIFT, _ZOOM, _TURN = 0.5, 0.04, 4.0  # cells, log scale and degrees: the scan's own coarseness
-_CUT_SHARE, _CUT_DEPTH = 0.2, 0.3
+_MAX_COPIES = 24  # of one object
+_BORROWED_GAP = 0.45  # in log aspect: a component also learns from objects this near its shape
+_MAX_TOLERATED_GAP = 0.2  # in log aspect: what is left of a gap after stretching
+# The jitter matches the scan's own coarseness.
+_SHIFT = 0.5  # cells
+_ZOOM = 0.04  # log scale
+_TURN = 4.0  # degrees
+_CUT_SHARE = 0.2  # of the copies, which look as if the picture's border cut them
+_CUT_DEPTH = 0.3  # the largest share of an object that is cut off
 
 
 @dataclass(frozen=True)
@@ -21,42 +26,55 @@ class Placements:
     """Where one component's positive windows lie, as parallel arrays."""
 
     objects: Ints  # the first copy of each is the plain one
+    pictures: Ints
     matrices: Doubles  # from a window's cells to the picture's pixels
     cuts: Doubles  # shares of the left, top, right and bottom that are to look like padding
+
+    @property
+    def object_count(self) -> int:
+        return len(np.unique(self.objects))
+
+    def in_picture(self, picture: int) -> tuple[Doubles, Doubles]:
+        here = self.pictures == picture
+        return self.matrices[here], self.cuts[here]
 
 
 def place_positives(
     boxes: Doubles,
+    pictures: Ints,
     templates: list[Template],
     component: int,
     budget: int,
-    recipe: Recipe,
+    recipe: TemplateRecipe,
     rng: np.random.Generator,
 ) -> Placements:
-    """Jitter a component's own objects, and borrow those of nearby shapes by stretching them."""
-    template, extents = templates[component], sizes(boxes)
-    gaps = log_aspects(extents)[:, None] - [log_aspects(sizes(other.box)) for other in templates]
-    chosen = np.flatnonzero(
-        (np.abs(gaps).argmin(axis=1) == component) | (np.abs(gaps[:, component]) < _BORROW)
-    )
+    """Jitter a component's objects, and borrow those of nearby shapes by stretching them."""
+    window_box = templates[component].box
+    shapes = [log_aspects(sizes(template.box)) for template in templates]
+    gaps = log_aspects(sizes(boxes))[:, None] - shapes
+    nearest = np.abs(gaps).argmin(axis=1) == component
+    chosen = np.flatnonzero(nearest | (np.abs(gaps[:, component]) < _BORROWED_GAP))
     chosen = np.sort(rng.permutation(chosen)[: 4 * budget])
-    copies = min(max(round(budget / len(chosen)), 1), _MAX_COPIES) if recipe.jitter else 1
+
     # Features that cannot be mirrored get mirrored pictures.
     flips = 2 if recipe.mirror and not (recipe.sides or recipe.symmetric) else 1
-    copies = max(copies, flips)
+    copies = max(min(round(budget / len(chosen)), _MAX_COPIES) * recipe.jitter, flips)
     objects = np.repeat(chosen, copies)
     copy = np.arange(len(objects)) % copies
     jittered = (copy >= flips) & recipe.jitter
     stretching, zoom, turn, *shift = rng.uniform(-1, 1, (5, len(objects))) * jittered
-    # Part of the difference in shape is stretched away; the filter must put up with the rest.
+
+    # Stretch most of the gap away, and leave the filter a little of it to learn from.
     gap = gaps[objects, component]
-    stretch = np.exp((gap - np.clip(gap * (1 - stretching) / 2, -0.2, 0.2))[:, None] * [0.5, -0.5])
-    stretch[copy % flips == 1, 0] *= -1
-    pixels_a_cell = np.sqrt(extents[objects].prod(axis=1) / sizes(template.box).prod()) * np.exp(
-        _ZOOM * zoom
+    tolerated = np.clip(gap * (1 - stretching) / 2, -_MAX_TOLERATED_GAP, _MAX_TOLERATED_GAP)
+    pixels_a_cell = np.sqrt(areas(boxes[objects]) / areas(window_box)) * np.exp(_ZOOM * zoom)
+    matrices = window_matrices(
+        boxes[objects],
+        window_box,
+        steps=pixels_a_cell[:, None] * area_preserving_stretch(gap - tolerated),
+        shifts=_SHIFT * np.transpose(shift),
+        turns=_TURN * turn,
+        mirrored=copy % flips == 1,
     )
-    linear = rotation(_TURN * turn) * (pixels_a_cell[:, None] * stretch)[:, None, :]
-    middle = centres(template.box) + _SHIFT * np.transpose(shift)
-    origin = centres(boxes[objects]) - np.einsum("nij,nj->ni", linear, middle)
     cuts = draw_cuts(jittered & (rng.random(len(objects)) < _CUT_SHARE), _CUT_DEPTH, rng)
-    return Placements(objects, np.concatenate([linear, origin[..., None]], axis=2), cuts)
+    return Placements(objects, pictures[objects], matrices, cuts)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class TemplateRecipe:
     """A detector's settings, resolved against its features."""
 
     mirror: bool  # mirror images belong to the class

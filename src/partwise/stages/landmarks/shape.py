@@ -8,7 +8,7 @@ from partwise.core.arrays import Doubles, Ints
 from partwise.training.augment import mirrored_name
 
 _LEAST_VARIANCE = 0.3  # in square cells: rounding to a cell, and the labels' own noise
-_MOST_CORRELATION = 0.98
+_MOST_CORRELATION = 0.98  # of two points, so that no spring is rigid
 _ASYMMETRY = 0.06  # of the shape's size
 
 
@@ -18,7 +18,7 @@ def mirror_order(names: Sequence[str], means: Doubles) -> Ints | None:
 
     twins = [mirrored_name(name) or name for name in names]
     if twins != list(names):
-        return np.array([names.index(own) for own in twins]) if set(twins) == set(names) else None
+        return np.array(list(map(names.index, twins))) if set(twins) == set(names) else None
     centred = means - means.mean(axis=0)
     gaps = np.linalg.norm(centred[:, None] - centred * [-1, 1], axis=2)
     rows, order = linear_sum_assignment(gaps**2)
@@ -39,17 +39,16 @@ def learn_springs(offsets: Doubles, tree: bool) -> tuple[Ints, Doubles, Doubles]
     Chow and Liu, "Approximating Discrete Probability Distributions with Dependence Trees", IEEE
     Transactions on Information Theory 14(3), 1968.
     """
-    known, values = np.isfinite(offsets[..., 0]).astype(float), np.nan_to_num(offsets)
+    known = np.isfinite(offsets[..., 0]).astype(float)
+    values = np.nan_to_num(offsets)
     products = np.einsum("nia,nja->ija", values, values)
     covariances = products / np.maximum(known.T @ known, 1)[..., None]
     variances = np.einsum("iia->ia", covariances) + _LEAST_VARIANCE
-    correlations = (covariances / np.sqrt(variances[:, None] * variances)).clip(
-        0, _MOST_CORRELATION
-    )
+    correlations = covariances / np.sqrt(variances[:, None] * variances)
+    correlations = correlations.clip(0, _MOST_CORRELATION)
+    information = -np.log(1 - correlations**2).sum(axis=2)
     count = len(variances)
-    parents = (
-        _spanning_tree(np.log(1 - correlations**2).sum(axis=2)) if tree else np.full(count, -1)
-    )
+    parents = _spanning_tree(-information) if tree else np.full(count, -1)
     linked = correlations[np.arange(count), parents] * (parents >= 0)[:, None]
     ratios = linked * np.sqrt(variances / variances[parents])
     stiffness = 0.5 / (variances * (1 - linked**2))

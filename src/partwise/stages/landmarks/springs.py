@@ -8,11 +8,13 @@ from partwise.search.deformation import distance_transform
 
 def depths_of(parents: Ints) -> Ints:
     """Steps from each part to its root, whose parent is -1. A cycle gives the number of parts."""
-    depths, above = np.zeros(len(parents), np.int64), parents
+    depths = np.zeros(len(parents), np.int64)
+    above = parents
     for _ in parents:
         if (above < 0).all():
             break
-        depths, above = depths + (above >= 0), np.where(above >= 0, parents[above], -1)
+        depths += above >= 0
+        above = np.where(above >= 0, parents[above], -1)
     return depths
 
 
@@ -27,7 +29,9 @@ def best_placement(scores: Floats, parents: Ints, costs: Floats) -> Ints:
     ----------
     Felzenszwalb and Huttenlocher, "Pictorial Structures for Object Recognition", IJCV 61(1), 2005.
     """
-    beliefs, depths, levels = scores.copy(), depths_of(parents), []
+    beliefs = scores.copy()
+    depths = depths_of(parents)
+    levels = []
     for depth in range(depths.max(), 0, -1):
         parts = np.flatnonzero(depths == depth)
         messages, moves = distance_transform(beliefs[..., parts], costs[parts])

@@ -2,19 +2,24 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.boxes import centres, rotation, sizes
+from partwise.core.errors import require
+from partwise.core.schema import APART, Shape
 from partwise.features.dense import FeatureSpace
 from partwise.imaging.octaves import Octaves
 from partwise.search.filter_bank import respond_around
-from partwise.stages.landmarks.springs import best_placement
+from partwise.stages.landmarks.springs import best_placement, depths_of
 
 # The search is repeated on grids that are shifted by parts of a cell, and the results averaged.
 _SHIFTS = np.array([[-3, -1], [1, -3], [3, 1], [-1, 3]]) / 8
-_STEADINESS = 30.0  # square cells
+_STEADINESS = 30.0  # square cells: a shape that is spread less hardly turns or scales its frame
+_MAX_CELLS = 1000  # from an object's centre to a point, in a file that is to be believed
+_MAX_SIDE = 100  # of a filter or a reach, likewise
 
 
 def to_picture(boxes: Doubles, extent: Doubles, degrees: Doubles) -> Doubles:
@@ -30,6 +35,10 @@ class Lattice:
     homes: Ints  # x, y in cells from the object's centre
     reach: int
     window: int  # the side of a point's filter; odd
+
+    @property
+    def span(self) -> int:
+        return 2 * self.reach + 1
 
     @cached_property
     def corners(self) -> Ints:
@@ -51,30 +60,39 @@ class Structure:
     sum_k  filters[k] . window(u_k)  -  tethers[k] . u_k^2  -  springs[k] . (u_k - u_parent)^2
     """
 
-    means: Doubles
-    reach: int
-    filters: Floats
-    parents: Ints
-    tethers: Doubles
-    springs: Doubles
+    means: Annotated[Doubles, Shape("points", 2, above=-_MAX_CELLS, below=_MAX_CELLS)]
+    reach: Annotated[Ints, Shape(1, least=1, below=_MAX_SIDE)]
+    filters: Annotated[Floats, Shape("points", "side", "side", "depth")]
+    parents: Annotated[Ints, Shape("points", least=-1, below="points")]
+    tethers: Annotated[Doubles, Shape("points", 2)]
+    springs: Annotated[Doubles, Shape("points", 2)]
+
+    def check(self) -> None:
+        require(self.filters.size and self.filters.shape[1] < _MAX_SIDE, "a filter is out of range")
+        require(depths_of(self.parents).max() < len(self.parents), "its points form no tree")
 
     @cached_property
     def lattice(self) -> Lattice:
-        return Lattice(np.round(self.means).astype(np.int64), self.reach, self.filters.shape[1])
+        homes = np.round(self.means).astype(np.int64)
+        return Lattice(homes, self.reach.item(), self.filters.shape[1])
 
     def locate(self, picture: Octaves, space: FeatureSpace, matrix: Doubles) -> Doubles:
         """The points in cells, of an object whose cells ``matrix`` maps to the picture."""
         lattice = self.lattice
+        span = lattice.span
         matrices = np.repeat(matrix[None], len(_SHIFTS), axis=0)
         matrices[..., 2] += _SHIFTS @ matrix[:, :2].T
-        span, grids = 2 * self.reach + 1, lattice.describe(picture, space, matrices)
+        grids = lattice.describe(picture, space, matrices)
         scores = respond_around(grids, self.filters, lattice.corners, span)
+
         # The value of u at each point's first place, on each grid.
-        firsts = lattice.homes - self.reach - self.means + _SHIFTS[:, None]
+        firsts = lattice.homes - lattice.reach - self.means + _SHIFTS[:, None]
         pulls = self.tethers * (firsts + np.arange(span)[:, None, None, None]) ** 2
         scores -= pulls[None, :, ..., 0] + pulls[:, None, ..., 1]
         slopes = 2 * self.springs * (firsts - firsts[:, self.parents])
         costs = np.stack(np.broadcast_arrays(self.springs, slopes), axis=-1).astype(np.float32)
+
+        # The trees of all grids are solved at once, as one forest.
         starts = len(self.parents) * np.arange(len(_SHIFTS))[:, None]
         forest = np.where(self.parents < 0, -1, self.parents + starts).ravel()
         places = best_placement(scores.reshape(span, span, -1), forest, costs.reshape(-1, 4))
@@ -88,9 +106,13 @@ class Landmarks:
     An object's box has ``extent`` cells. ``columns`` says which of the model's points these are.
     """
 
-    extent: Doubles
-    columns: Ints
-    structures: list[Structure]
+    extent: Annotated[Doubles, Shape(2, above=0)]
+    columns: Annotated[Ints, Shape(None, least=0, below="names")]
+    structures: Annotated[list[Structure], APART]
+
+    def check(self) -> None:
+        counts = {len(structure.means) for structure in self.structures}
+        require(counts == {len(self.columns)}, "its points and their filters differ in number")
 
     def locate(self, picture: Octaves, space: FeatureSpace, box: Doubles, angle: float) -> Doubles:
         """The pixel positions of the points of an object in a box, which is turned by ``angle``."""
@@ -106,7 +128,8 @@ def alignments(shape: Doubles, points: Doubles) -> Doubles:
     """The 3 x 3 similarities that best take a shape to each set of points, without NaN ones."""
     goals = points @ [1, 1j]
     starts = np.where(np.isnan(goals), np.nan, shape @ [1, 1j])
-    start, goal = (np.nanmean(own, axis=1, keepdims=True) for own in (starts, goals))
+    start = np.nanmean(starts, axis=1, keepdims=True)
+    goal = np.nanmean(goals, axis=1, keepdims=True)
     # A few close points say little about size and angle, which then stay as they are.
     products = np.nansum((goals - goal) * np.conj(starts - start), axis=1) + _STEADINESS
     factor = products / (np.nansum(np.abs(starts - start) ** 2, axis=1) + _STEADINESS)

@@ -9,7 +9,7 @@ from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.kernel import kernel
 from partwise.core.lanes import peek, poke
 
-PATCH_SIDE = 8
+PATCH_SIDE = 8  # of a patch of mask
 _AREA = PATCH_SIDE**2
 
 
@@ -27,32 +27,28 @@ def _project(
     start = 0
     while start < len(voters):
         # All votes of one feature cover one square, so their patches are added before pasting.
-        voter, mass = peek(voters, start), np.float32(0)
+        voter = peek(voters, start)
+        mass = np.float32(0)
         for k in range(_AREA):
             poke(blend, k, 0)
         while start < len(voters) and peek(voters, start) == voter:
-            weight, at = peek(weights, start), peek(sources, start) * _AREA
+            weight = peek(weights, start)
+            at = peek(sources, start) * _AREA
             for k in range(_AREA):
                 poke(blend, k, peek(blend, k) + weight * np.float32(peek(patches, at + k)))
-            mass, start = mass + weight, start + 1
+            mass += weight
+            start += 1
         side = peek(squares, 3 * voter + 2)
         left, top = peek(squares, 3 * voter) - side / 2, peek(squares, 3 * voter + 1) - side / 2
         for y in range(max(math.ceil(top - 0.5), 0), min(math.ceil(top + side - 0.5), height)):
             row = min(int((y + 0.5 - top) * (PATCH_SIDE / side)), PATCH_SIDE - 1) * PATCH_SIDE
             for x in range(max(math.ceil(left - 0.5), 0), min(math.ceil(left + side - 0.5), width)):
-                figure = (
-                    peek(
-                        blend,
-                        row + min(int((x + 0.5 - left) * (PATCH_SIDE / side)), PATCH_SIDE - 1),
-                    )
-                    / 255
-                )
-                poke(out, y * width + x, peek(out, y * width + x) + figure)
-                poke(
-                    out,
-                    (height + y) * width + x,
-                    peek(out, (height + y) * width + x) + max(mass - figure, 0.0),
-                )
+                column = min(int((x + 0.5 - left) * (PATCH_SIDE / side)), PATCH_SIDE - 1)
+                figure = peek(blend, row + column) / 255
+                figure_at = y * width + x
+                ground_at = figure_at + height * width
+                poke(out, figure_at, peek(out, figure_at) + figure)
+                poke(out, ground_at, peek(out, ground_at) + max(mass - figure, 0.0))
 
 
 def back_project(

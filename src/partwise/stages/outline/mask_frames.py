@@ -11,7 +11,7 @@ from partwise.stages.outline.snapping import Snapper
 
 MASK_SIDE = 32  # of a mean mask
 _CONTEXT = 0.2  # of the side, all round a box
-_SNAP_ZOOM = 1.5
+_SNAP_ZOOM = 1.5  # of a snapped frame, over the side that `frame_around` was given
 
 
 def frame_around(box: Doubles, side: int) -> tuple[Doubles, tuple[int, int]]:
@@ -30,12 +30,12 @@ def stretch_into(plane: Floats, box: Doubles, frame: Doubles, shape: tuple[int, 
 def close_up(
     picture: Octaves, box: Doubles, frame: Doubles, probability: Floats, mean_mask: Floats
 ) -> tuple[Snapper, Floats, Floats]:
-    """A back-projected frame at a finer scale: its evidence, its figure and the mean mask."""
+    """A back-projected frame at a finer scale: its evidence, its rough mask and the mean mask."""
     rows, columns = probability.shape
     shape = [round(2 * side * _SNAP_ZOOM / 16) * 16 for side in (rows, columns)]
-    figure = Octaves(probability[None]).crop((0, 0, columns, rows), *shape)[0]
+    rough = Octaves(probability[None]).crop((0, 0, columns, rows), *shape)[0]
     prior = stretch_into(mean_mask, box, frame, tuple(shape))
-    return Snapper(picture.crop(frame.tolist(), *shape)), figure, prior
+    return Snapper(picture.crop(frame.tolist(), *shape)), rough, prior
 
 
 def labelled_mask(sample: Sample, index: int, picture: Octaves) -> Bools | None:

@@ -1,4 +1,4 @@
-"""Moving a blurred figure to the picture's own colours and edges."""
+"""Moving a blurred figure to the picture's stack colours and edges."""
 
 from collections.abc import Sequence
 
@@ -14,12 +14,12 @@ from partwise.imaging.filters import as_colour
 from partwise.learn.regression import fit_logistic
 
 EVIDENCE = 6  # planes that one round weighs
-_ROUNDS, _EVERY = 3, 37  # and the step between the pixels that they learn from
-_BANDS = 4
-_SMOOTHING = (
-    (0.75, 22.0),
-    (0.95, 12.0),
-)  # how much a neighbour passes on, and the edge that stops it
+_ROUNDS = 3
+_EVERY = 37  # the step between the pixels that a round learns from
+_BANDS = 4  # horizontal ones, each with a colour model of its own
+_SMOOTHING = ((0.75, 22.0), (0.95, 12.0))  # what a neighbour passes on, and the edge that stops it
+_GREYS = 16  # bins of brightness
+_TINTS = 5  # bins along each of two axes of colour
 
 
 @kernel
@@ -35,23 +35,20 @@ def _colour_shares(bins: NDArray[np.int32], figure: Floats, counts: Floats, out:
         for y in range(height):
             for x in range(width):
                 at = y * width + x
-                colour, share = peek(bins, at), peek(figure, at)
+                colour = peek(bins, at)
+                share = peek(figure, at)
                 # Two staggered grids, so that no band's edge shows.
                 first = (y * _BANDS // height * bands + 2 * x // width) * colours + colour
                 second = ((2 * y * _BANDS // height + 1) // 2 * bands + 2) * colours + colour
+                everywhere = 2 * (whole + colour)
                 if reading:
-                    overall = (peek(counts, 2 * (whole + colour)) + 1) / (
-                        peek(counts, 2 * (whole + colour) + 1) + 2
-                    )
+                    overall = (peek(counts, everywhere) + 1) / (peek(counts, everywhere + 1) + 2)
                     on = peek(counts, 2 * first) + peek(counts, 2 * second) + 4 * overall
+                    seen = peek(counts, 2 * first + 1) + peek(counts, 2 * second + 1) + 4
                     poke(out, at, overall)
-                    poke(
-                        out,
-                        figure.size + at,
-                        on / (peek(counts, 2 * first + 1) + peek(counts, 2 * second + 1) + 4),
-                    )
+                    poke(out, figure.size + at, on / seen)
                 else:
-                    for place in (2 * first, 2 * second, 2 * (whole + colour)):
+                    for place in (2 * first, 2 * second, everywhere):
                         poke(counts, place, peek(counts, place) + share)
                         poke(counts, place + 1, peek(counts, place + 1) + np.float32(1))
 
@@ -75,7 +72,8 @@ def _add_up_columns(values: Floats, links: Floats, out: Floats) -> None:
 
 
 def _add_up(values: Floats, along: Floats, across: Floats) -> Floats:
-    turned, out = np.empty_like(across), np.empty_like(along)
+    turned = np.empty_like(across)
+    out = np.empty_like(along)
     _add_up_columns(np.ascontiguousarray(values.T), across, turned)
     _add_up_columns(np.ascontiguousarray(turned.T), along, out)
     return out
@@ -106,31 +104,42 @@ class Snapper:
         image = as_colour(image) if len(image) > 3 else image
         image = image * np.float32(255 / max(float(image.max()), 1e-3))
         grey = image.mean(axis=0)
-        self._bins = np.clip(grey * (1 / 16), 0, 15).astype(np.int32)
+        self._bins = np.clip(grey * (_GREYS / 256), 0, _GREYS - 1).astype(np.int32)
+        self._colours = _GREYS
         if len(image) == 3:
-            for tint in (image[0] - image[1], (image[0] + image[1]) / 2 - image[2]):
-                self._bins = self._bins * 5 + np.clip(tint / (grey + 30) * 7 + 2.5, 0, 4).astype(
-                    np.int32
-                )
-        self._colours = 16 * 25 if len(image) == 3 else 16
+            red, green, blue = image
+            for tint in (red - green, (red + green) / 2 - blue):
+                tint_bins = np.clip(tint / (grey + 30) * 7 + _TINTS / 2, 0, _TINTS - 1)
+                self._bins = self._bins * _TINTS + tint_bins.astype(np.int32)
+                self._colours *= _TINTS
         steps = [
-            np.abs(np.diff(own, axis=1, prepend=own[:, :1])).max(axis=0)
-            for own in (image, image.transpose(0, 2, 1))
+            np.abs(np.diff(planes, axis=1, prepend=planes[:, :1])).max(axis=0)
+            for planes in (image, image.transpose(0, 2, 1))
         ]
         self._links = [
-            [np.ascontiguousarray(passed * np.exp(own * (-1 / edge))) for own in steps]
+            [np.ascontiguousarray(passed * np.exp(step * (-1 / edge))) for step in steps]
             for passed, edge in _SMOOTHING
         ]
         self._totals = [_add_up(np.ones_like(grey), *links) for links in self._links]
 
+    def _share_colours(self, figure: Floats, out: Floats) -> Floats:
+        counts = np.zeros((_BANDS + 2, _BANDS + 2, self._colours, 2), np.float32)
+        _colour_shares(self._bins, figure, counts, out)
+        return out
+
+    def colour_agreement(self, figure: Floats) -> float:
+        """The more each colour lies wholly on or wholly off a guess, the higher."""
+        shares = self._share_colours(figure, np.empty((2, *figure.shape), np.float32))
+        return float(np.sum(figure * shares[0]))
+
     def evidence(self, figure: Floats, start: Floats, prior: Floats) -> Floats:
         """Planes of log-odds, given the current figure, and the log-odds of two fixed guesses."""
         planes = np.empty((EVIDENCE, *figure.shape), np.float32)
-        counts = np.zeros((_BANDS + 2, _BANDS + 2, self._colours, 2), np.float32)
-        _colour_shares(self._bins, figure, counts, planes[:2])
+        self._share_colours(figure, planes[:2])
         for plane, links, total in zip(planes[2:4], self._links, self._totals, strict=True):
             np.divide(_add_up(figure, *links), total, out=plane)
-        planes[:4], planes[4], planes[5] = logit(planes[:4]), start, prior
+        planes[:4] = logit(planes[:4])
+        planes[4:] = start, prior
         return planes
 
     def snap(self, figure: Floats, prior: Floats, rounds: Doubles) -> Floats:
@@ -142,9 +151,8 @@ class Snapper:
 
 
 def combine(evidence: Floats, weights: Doubles) -> Floats:
-    odds = np.einsum("k,kyx->yx", weights[:-1].astype(np.float32), evidence) + np.float32(
-        weights[-1]
-    )
+    single = weights.astype(np.float32)
+    odds = np.einsum("k,kyx->yx", single[:-1], evidence) + single[-1]
     return 0.5 + 0.5 * np.tanh(0.5 * odds)
 
 
@@ -161,8 +169,8 @@ def learn_snapping(
 
     for _ in range(_ROUNDS if examples else 0):
         planes = list(parallel_map(evidence, range(len(examples)), jobs))
-        rows = np.concatenate([own.reshape(EVIDENCE, -1).T[::_EVERY] for own in planes])
+        rows = np.concatenate([stack.reshape(EVIDENCE, -1).T[::_EVERY] for stack in planes])
         truth = np.concatenate([example[3].ravel()[::_EVERY] for example in examples])
         rounds = np.vstack([rounds, fit_logistic(rows, truth)])
-        figures = [combine(own, rounds[-1]) for own in planes]
+        figures = [combine(stack, rounds[-1]) for stack in planes]
     return rounds

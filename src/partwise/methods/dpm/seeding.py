@@ -11,10 +11,13 @@ from partwise.imaging.octaves import Octaves
 from partwise.methods.dpm.stars import MOVE_SCALE, Star, vector_length
 from partwise.search.filter_bank import Template
 
-FIRST_COSTS = (0.01, 0, 0.01, 0)
-_PART_SIZE, _MOST_PARTS = 6, 8
+FIRST_COSTS = (0.01, 0, 0.01, 0)  # of dx^2, dx, dy^2 and dy
+_PART_SIZE = 6  # half cells
+_MOST_PARTS = 8  # by default
 _COVER = 0.9  # of the object, by eight parts
 _PART_STRENGTH = 0.25  # four cells of a part stand for one of the root
+_OBJECT_EMPHASIS = 4  # of energy inside the box, beside that of the context
+_COVERED_SHARE = 0.05  # of the energy, which is left under a part
 
 
 def choose_part_size(root: Template) -> int:
@@ -34,17 +37,18 @@ def _doubled(weights: Floats) -> Floats:
 
 def seed_star(root: Template, channels: int, count: int, reach: int, floor: float) -> Star:
     """Cover the root's positive energy greedily, and start each part as that piece of the root."""
-    size, doubled = choose_part_size(root), _doubled(root.weights)
+    size = choose_part_size(root)
+    doubled = _doubled(root.weights)
     energy = np.sum(np.maximum(doubled[..., :channels], 0) ** 2, axis=-1)
     # What lies around the object is context, which does not move with any part of it.
     x0, y0, x1, y1 = np.round(2 * root.box).astype(int).clip(0).tolist()
-    energy[y0:y1, x0:x1] *= 4
+    energy[y0:y1, x0:x1] *= _OBJECT_EMPHASIS
     anchors = np.empty((count, 2), np.int64)
     for anchor in anchors:
         sums = box_sums(integral_image(energy), size, size)
         y, x = np.unravel_index(sums.argmax(), sums.shape)
         anchor[:] = x, y
-        energy[y : y + size, x : x + size] *= 0.05
+        energy[y : y + size, x : x + size] *= _COVERED_SHARE
     weights = np.zeros(vector_length(root, count, size), np.float32)
     star = Star(root, floor, anchors, size, reach, weights, root.bias)
     _, parts, moves = star.split(weights)

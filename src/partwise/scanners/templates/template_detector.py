@@ -1,9 +1,9 @@
-"""The settings and the first stage of every detector that scans linear templates."""
+"""The settings, the training and the scan of every detector that has linear templates."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-import numpy as np
+from msgspec import Meta
 
 from partwise.core.arrays import Doubles, Floats
 from partwise.core.errors import log, require
@@ -15,39 +15,36 @@ from partwise.detect.scan import scan
 from partwise.features.catalogue import dense_extractor, describe_extractor, restore_extractor
 from partwise.features.dense import DenseExtractor, FeatureSpace
 from partwise.imaging.octaves import Octaves
-from partwise.scanners.templates.bootstrap import Bootstrap, Trained
-from partwise.scanners.templates.heat import dense_heat_map
+from partwise.scanners.templates.bootstrap import Bootstrap, Calibration
+from partwise.scanners.templates.dense_heat import dense_heat_map
 from partwise.scanners.templates.planning import plan_templates
-from partwise.scanners.templates.recipe import Recipe
+from partwise.scanners.templates.recipe import TemplateRecipe
 from partwise.search.filter_bank import FilterBank, Template
 from partwise.training.mirroring import decide_mirroring
 from partwise.training.preparation import Prepared
 from partwise.training.sizes import choose_cell_size
 
-SCALE_STEP = 2 ** (1 / 8)
+SCALE_STEP = 2 ** (1 / 8)  # between the levels of a search, by default
+
+ComponentCount = Annotated[int, Meta(ge=1, le=16)]
 
 
 @dataclass(kw_only=True, eq=False)
 class TemplateDetector(Detector):
-    """`HOGDetector` describes the settings and the attributes."""
+    """Learns and saves templates. `HOGDetector` describes the settings and the attributes."""
 
     features: str | DenseExtractor | None = None
     mirror: bool | None = None
     cell_size: int | None = None
     jitter: bool = True
-    C: float = 0.01
-    seed: int = 0
+    C: Annotated[float, Meta(gt=0)] = 0.01
+    seed: Annotated[int, Meta(ge=0)] = 0
 
     def _choose_space(self, data: Prepared) -> FeatureSpace:
-        return self._make_space(
-            self.features or data.suitable_features(), list(data.extents.values()), data.bands
-        )
-
-    def _make_space(
-        self, features: str | DenseExtractor, extents: list[Doubles], bands: int = 3
-    ) -> FeatureSpace:
+        features = self.features or data.suitable_features()
         if isinstance(features, str):
-            features = dense_extractor(features, self.cell_size or choose_cell_size(extents), bands)
+            cell_size = self.cell_size or choose_cell_size(list(data.extents.values()))
+            features = dense_extractor(features, cell_size, data.bands)
         require(
             self.cell_size in (None, features.cell_size),
             f"cell_size is {self.cell_size}, but the extractor's is {features.cell_size}. Give it "
@@ -63,52 +60,38 @@ class TemplateDetector(Detector):
         window: tuple[int, int] | None = None,
         zoom: float = 1.0,
     ) -> dict[str, list[Template]]:
-        require(components in (None, *range(1, 17)), f"components is {components}, not 1 to 16.")
-        return {
-            # A crop has no real surroundings to learn from.
-            name: plan_templates(
-                label, own, space, int(name not in data.cropped), components, window, zoom
-            )
-            for label, (name, own) in enumerate(data.extents.items())
-        }
+        plans = {}
+        for label, (name, extents) in enumerate(data.extents.items()):
+            margin = int(name not in data.cropped)  # a crop has no real surroundings to learn from
+            plans[name] = plan_templates(label, extents, space, margin, components, window, zoom)
+        return plans
 
     def _recipe(
         self, data: Prepared, space: FeatureSpace, sides: bool = True, refine: bool = True
-    ) -> Recipe:
-        require(0 < self.C < np.inf, f"C is {self.C}, but it must be positive.")
+    ) -> TemplateRecipe:
         mirror = decide_mirroring(self.mirror, data.samples)
-        mirrored = mirror and space.can_mirror
-        return Recipe(
+        mirrors_filters = mirror and space.can_mirror
+        return TemplateRecipe(
             mirror=mirror,
-            sides=mirrored and sides,
-            symmetric=mirrored and not sides,
+            sides=mirrors_filters and sides,
+            symmetric=mirrors_filters and not sides,
             jitter=self.jitter,
             refine=refine,
             cost=self.C,
             seed=self.seed,
         )
 
-    def _adopt(self, trainer: Bootstrap[Any], trained: Trained) -> None:
+    def _adopt(self, trainer: Bootstrap[Any], calibration: Calibration) -> None:
         log.info(trainer.summary)
-        self.rules_, thresholds, self.suspects_ = trained
-        self.space_, self.templates_ = trainer.space, trainer.bank().templates
         self.classes_ = trainer.classes
+        self.space_ = trainer.space
+        self.templates_ = trainer.bank().templates
+        self.rules_, thresholds, self.suspects_ = calibration
         self.thresholds_ = dict(zip(self.classes_, thresholds, strict=True))
 
     def _bank(self, search: SearchOptions) -> FilterBank:
         step = search.scale_step or SCALE_STEP
         return FilterBank(self.templates_, self.space_, step, search.min_size, search.max_size)
-
-    def _proposer(self, search: SearchOptions) -> Proposer:
-        bank = self._bank(search)
-
-        def propose(picture: Octaves, floors: Doubles, jobs: int | None) -> Candidates:
-            return scan(bank.pyramid(picture), bank, floors[bank.labels], jobs)
-
-        return propose
-
-    def _heat(self, picture: Octaves, search: SearchOptions) -> Floats:
-        return dense_heat_map(picture, self._bank(search), self.rules_, search)
 
     def _write(self, file: ModelFile) -> None:
         file.header["features"] = describe_extractor(self.space_.extractor)
@@ -122,3 +105,18 @@ class TemplateDetector(Detector):
         self.templates_ = file.get_all(Template, "template", entries, depth=self.space_.depth)
         labels = [template.label for template in self.templates_]
         require(max(labels) < len(self.classes_), "the label of a template is out of range")
+
+
+class SlidingWindowDetector(TemplateDetector):
+    """Each template stands for a whole object, so the peaks of its scores are the candidates."""
+
+    def _proposer(self, search: SearchOptions) -> Proposer:
+        bank = self._bank(search)
+
+        def propose(picture: Octaves, floors: Doubles, jobs: int | None) -> Candidates:
+            return scan(bank.pyramid(picture), bank, floors[bank.labels], jobs)
+
+        return propose
+
+    def _heat(self, picture: Octaves, search: SearchOptions) -> Floats:
+        return dense_heat_map(picture, self._bank(search), self.rules_, search)

@@ -23,17 +23,17 @@ from partwise.methods.components.assembly import (
     evidence,
     weight_count,
 )
-from partwise.scanners.templates.bootstrap import Trained
-from partwise.scanners.templates.training import Trainer
+from partwise.scanners.templates.bootstrap import Calibration
+from partwise.scanners.templates.template_training import TemplateTrainer
 from partwise.search.filter_bank import Template
 from partwise.training.calibration import Trial, calibrate
 from partwise.training.mining import are_negative
 
-_LEAST_CELLS = 3
-_USUAL_RANGE = np.array([0.25, 0.1, 0.2])
-_RANGE_PERCENTILE = 90
-_RIGHT_IOU = 0.55
-_COST = 300.0
+_LEAST_CELLS = 3  # along a side of a region's template
+_USUAL_RANGE = np.array([0.25, 0.1, 0.2])  # shares of the width, the height and the scale
+_RANGE_PERCENTILE = 90  # of a component's errors, which its range covers
+_RIGHT_IOU = 0.55  # from which a hypothesis is a positive
+_COST = 300.0  # of the combination's SVM
 
 
 def regions_of(boxes: Doubles, regions: Doubles) -> Doubles:
@@ -59,38 +59,39 @@ def region_template(whole: Template, region: Doubles) -> Template:
 
 
 def learn_combination(
-    trainer: Trainer, regions: Doubles, hide: bool, first: Trained
-) -> tuple[list[Combiner], Trained]:
+    trainer: TemplateTrainer, regions: Doubles, hide: bool, first: Calibration
+) -> tuple[list[Combiner], Calibration]:
     """Train on the scores of components that have not seen the picture."""
-    banks, count = [trainer.bank(own) for own in trainer.held_out], len(regions)
+    banks = [trainer.bank(filters) for filters in trainer.held_out]
 
-    def look(number: int) -> list[Candidates]:
-        bank, sample = banks[trainer.folds[number]], trainer.samples[number]
-        scans = [scan(trainer.scenes.pyramid(number), bank, ABSENT)]
-        if hide and len(sample.boxes):
-            rng = np.random.default_rng([trainer.recipe.seed, number])
-            covered = _covered(trainer.scenes.read(number), sample.boxes, regions, rng)
+    def scan_picture(picture: int) -> list[Candidates]:
+        """The hits in the picture, and perhaps in a copy with regions covered."""
+        bank = banks[trainer.folds[picture]]
+        boxes = trainer.samples[picture].boxes
+        scans = [scan(trainer.pyramids.pyramid(bank, picture), bank, ABSENT)]
+        if hide and len(boxes):
+            rng = np.random.default_rng([trainer.recipe.seed, picture])
+            covered = _covered(trainer.pyramids.read(picture), boxes, regions, rng)
             scans.append(scan(bank.pyramid(covered), bank, ABSENT))
         return scans
 
-    scans = list(parallel_map(look, trainer.pictures, trainer.jobs, "Combining"))
-    samples = [trainer.samples[number] for number in trainer.pictures]
-    combiners, calibrated = [], []
-    for label, name in enumerate(trainer.classes):
-        own = [[hits[hits.column("sources") // count == label] for hits in pair] for pair in scans]
-        ranges = _learn_ranges([pair[0] for pair in own], samples, name, count)
-        combiner = Combiner(ranges, _learn_weights(own, samples, name, ranges))
+    every_scan = list(parallel_map(scan_picture, trainer.pictures, trainer.jobs, "Combining"))
+    combiners = []
+    calibrated = []
+    for label, (name, rule) in enumerate(zip(trainer.classes, first.rules, strict=True)):
+        scans = [[hits[hits.labels == label] for hits in pair] for pair in every_scan]
+        uncovered = [pair[0] for pair in scans]
+        ranges = _learn_ranges(uncovered, trainer.samples, name, len(regions))
+        combiners.append(Combiner(ranges, _learn_weights(scans, trainer.samples, name, ranges)))
         trials = []
-        for (hits, *_), sample in zip(own, samples, strict=True):
-            members = assemble(hits, hits.column("sources") % count, ranges)
-            scores = combiner.score(hits, members)
+        for hits, sample in zip(uncovered, trainer.samples, strict=True):
+            members, scores = combiners[-1].hypotheses(hits)
             order = np.argsort(-scores, kind="stable")
-            boxes, rule = agreed_boxes(hits, members[order]), first.rules[label]
+            boxes = agreed_boxes(hits, members[order])
             trials.append(Trial.of_windows(boxes, scores[order], rule, sample, name, _size(sample)))
-        combiners.append(combiner)
-        calibrated.append(calibrate(first.rules[label], trials))
+        calibrated.append(calibrate(rule, trials))
     rules, thresholds = zip(*calibrated, strict=True)
-    return combiners, Trained(list(rules), list(thresholds), first.suspects)
+    return combiners, Calibration(list(rules), list(thresholds), first.suspects)
 
 
 def _size(sample: Sample) -> tuple[int, int]:
@@ -101,15 +102,13 @@ def _covered(
     picture: Octaves, boxes: Doubles, regions: Doubles, rng: np.random.Generator
 ) -> Octaves:
     """Hide one region of each object behind a piece from elsewhere in the picture."""
-    size = picture.width, picture.height
     pixels: Floats = picture.planes.copy()
     partial = regions[sizes(regions).prod(axis=1) < 1] if len(regions) > 1 else regions
     hidden = regions_of(boxes, partial[rng.integers(len(partial), size=len(boxes))])
-    for x0, y0, x1, y1 in clip(hidden, size).round().astype(int).tolist():
-        left, top = rng.integers(np.subtract(size, (x1 - x0, y1 - y0)) + 1).tolist()
-        pixels[:, y0:y1, x0:x1] = pixels[:, top : top + y1 - y0, left : left + x1 - x0][
-            :, ::-1
-        ].copy()
+    for x0, y0, x1, y1 in clip(hidden, picture.size).round().astype(int).tolist():
+        left, top = rng.integers(np.subtract(picture.size, (x1 - x0, y1 - y0)) + 1).tolist()
+        piece = pixels[:, top : top + y1 - y0, left : left + x1 - x0]
+        pixels[:, y0:y1, x0:x1] = piece[:, ::-1].copy()
     return Octaves(pixels)
 
 
@@ -126,7 +125,7 @@ def _learn_ranges(
             for kind, found in zip(kinds.tolist(), hits.boxes[near][firsts], strict=True):
                 shift = np.abs(centres(found) - centres(box)) / sizes(box)
                 errors[kind].append(np.append(shift, abs(sizes(found)[1] / sizes(box)[1] - 1)))
-    ranges = np.array([np.percentile(own, _RANGE_PERCENTILE, axis=0) for own in errors])
+    ranges = np.array([np.percentile(rows, _RANGE_PERCENTILE, axis=0) for rows in errors])
     return np.maximum(ranges, _USUAL_RANGE / 4)
 
 
@@ -134,14 +133,15 @@ def _learn_weights(
     scans: Sequence[list[Candidates]], samples: Sequence[Sample], name: str, ranges: Doubles
 ) -> Doubles:
     """Each object's best hypothesis is a positive, and every wrong one a negative."""
-    count = len(ranges)
     # One example of each kind keeps the fit sensible where the data offers none.
-    blank = np.zeros((1, weight_count(count) - 1))
-    positives, negatives = [blank + 1], [blank]
+    blank = np.zeros((1, weight_count(len(ranges)) - 1))
+    positives = [blank + 1]
+    negatives = [blank]
     for pair, sample in zip(scans, samples, strict=True):
         for hits in pair:
-            members = assemble(hits, hits.column("sources") % count, ranges)
-            rows, boxes = evidence(hits, members), clip(agreed_boxes(hits, members), _size(sample))
+            members = assemble(hits, ranges)
+            rows = evidence(hits, members)
+            boxes = clip(agreed_boxes(hits, members), _size(sample))
             negatives.append(rows[are_negative(boxes, sample, name)])
             for _, near, _ in overlapping(sample.objects(name), boxes, _RIGHT_IOU).by_left():
                 positives.append(rows[near][np.argsort(rows[near].sum(axis=1))[-1:]])
@@ -150,6 +150,5 @@ def _learn_weights(
     # No weight may be negative: seeing a component never counts against an object.
     weights = fit_non_negative_svm(table, right, _COST)
     scores = table @ weights
-    return np.append(
-        weights, -np.mean([np.median(scores[right]), np.percentile(scores[~right], 90)])
-    )
+    boundary = (np.median(scores[right]) + np.percentile(scores[~right], 90)) / 2
+    return np.append(weights, -boundary)

@@ -1,0 +1,160 @@
+"""Latent SVM: choose the positives' placements, mine hard negatives, and repeat."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from partwise.core.arrays import Doubles, Floats
+from partwise.core.workers import parallel_map
+from partwise.imaging.octaves import Octaves
+from partwise.methods.dpm.latent import choose_windows, cut_positives
+from partwise.methods.dpm.seeding import choose_part_count, seed_star
+from partwise.methods.dpm.star_bank import StarBank
+from partwise.methods.dpm.stars import MOVE_SCALE, Star
+from partwise.scanners.templates.bootstrap import (
+    POSITIVES,
+    TRAINING_SCALE_STEP,
+    Bootstrap,
+    Calibration,
+    Component,
+)
+from partwise.scanners.templates.positives import place_positives
+from partwise.scanners.templates.template_training import TemplateTrainer
+from partwise.search.filter_bank import FilterBank
+from partwise.stages.outline.mask_learning import ObjectWindow, labelled_windows
+
+_LEAST_SQUARE_COST = 0.001  # of a part's dx^2 and dy^2, which keeps every spring pulling
+_LATENT_FLOOR = -1.3  # the lowest score of a window that may stand for an object
+_FLOOR_RANGE = (-1.0, -0.85)  # of the root's score from which parts are placed
+_FLOOR_PERCENTILE = 1  # of the objects' held-out scores
+_FLOOR_MARGIN = 0.15  # below that percentile
+_RANDOM_SHARE = 0.3  # of the usual random negatives
+_SHARE = 0.75  # of the examples that a root gets
+_MOVE_EMPHASIS = 3.0  # in box regression, beside the root's features
+_PART_EMPHASIS = 0.4  # the same for the parts' features
+_COST = 0.5  # of the roots' cost, since the vectors are longer
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartRecipe:
+    """What `DeformablePartModel` adds to a `TemplateRecipe`."""
+
+    parts: int | None
+    reach: int
+    root_share: float
+    borrow: bool
+
+
+class StarTrainer(Bootstrap[Star]):
+    """Adds parts to the roots that ``roots`` has trained.
+
+    ``windows`` says, for each component, where it last lay on the objects.
+    """
+
+    def __init__(self, roots: TemplateTrainer, plan: PartRecipe) -> None:
+        recipe = replace(roots.recipe, cost=_COST * roots.recipe.cost)
+        share = _SHARE * roots.share
+        super().__init__(roots.samples, roots.classes, roots.space, recipe, share, roots.jobs)
+        self.pyramids = roots.pyramids
+        self.plan = plan
+        self.spaces = self.space, self.space.finer()
+        self._held_out_roots = roots.held_out
+        banks = [roots.bank(filters) for filters in roots.held_out]
+        self.windows, object_scores = _place_objects(roots, banks, plan.borrow)
+        for component in roots.components:
+            count = plan.parts or choose_part_count(component.placements.object_count)
+            floor = _pruning_floor(object_scores[component.name])
+            star = seed_star(component.template, self.space.channels, count, plan.reach, floor)
+            self._add_component(component.name, star, 2 * self._budget(POSITIVES))
+        roots.components.clear()  # their caches are large
+
+    def run(self) -> Calibration:
+        self._renew_positives(_RANDOM_SHARE)
+        self._first_pass()
+        self.windows, _ = _place_objects(self, [self.bank()], self.plan.borrow)
+        self._renew_positives(random_share=0)
+        self._retrain()
+        calibration = self._finish(self._round(self.pictures))
+        for component in self.components:
+            component.template = self._blended(component.template)
+        return calibration
+
+    def windows_of(self, name: str) -> list[list[ObjectWindow]]:
+        return [self.windows[index] for index in np.flatnonzero(np.array(self.names) == name)]
+
+    def _bank_of(self, filters: list[Star]) -> FilterBank:
+        return StarBank(filters, self.spaces, TRAINING_SCALE_STEP)
+
+    def _cut(self, picture: Octaves, template: Star, matrices: Doubles, cuts: Doubles) -> Floats:
+        return cut_positives(picture, template, self.spaces, matrices, cuts)
+
+    def _solved(self, component: Component[Star], weights: Floats, bias: float) -> Star:
+        squares = component.template.split(weights).moves[:, ::2]
+        np.maximum(squares, _LEAST_SQUARE_COST / MOVE_SCALE, out=squares)
+        return super()._solved(component, weights, bias)
+
+    def _blended(self, star: Star) -> Star:
+        """Average with the root as a detector by itself, which few objects suffice to train."""
+        share = self.plan.root_share
+        weights = np.float32(1 - share) * star.weights
+        star.split(weights).root[...] += share * star.root.weights
+        return replace(star, weights=weights, bias=(1 - share) * star.bias + share * star.root.bias)
+
+    def _filters_without(self, fold: int) -> list[Star]:
+        pairs = zip(super()._filters_without(fold), self._held_out_roots[fold], strict=True)
+        return [self._blended(replace(star, root=root)) for star, root in pairs]
+
+    def _retrain_with_drifts(self) -> Doubles:
+        return (1 - self.plan.root_share) * super()._retrain_with_drifts()
+
+    def _regression_emphasis(self, template: Star) -> Floats:
+        emphasis = np.ones_like(template.weights)
+        template.split(emphasis).parts[:] = _PART_EMPHASIS
+        template.split(emphasis).moves[:] = [0, _MOVE_EMPHASIS] * 2
+        return emphasis
+
+    def _renew_positives(self, random_share: float) -> None:
+        """Jitter each component's windows on the objects, and place the parts in them."""
+        budget = self._budget(POSITIVES)
+        for component, windows in zip(self.components, self.windows, strict=True):
+            root = component.template.root
+            drawn = [windows[row] for row in np.sort(self.rng.permutation(len(windows))[:budget])]
+            pictures = np.array([window.picture for window in drawn])
+            boxes = np.array([window.box for window in drawn])
+            flipped = np.array([window.flipped for window in drawn])
+            placed = place_positives(boxes, pictures, [root], 0, budget, self.recipe, self.rng)
+            reflection = np.array([[-1, 0, root.box[0] + root.box[2]], [0, 1, 0], [0, 0, 1]])
+            placed.matrices[flipped[placed.objects]] @= reflection
+            component.placements = placed
+            component.learner.clear_positives()
+        self._gather_examples(random_share, "Placing the parts")
+
+
+def _place_objects(
+    trainer: TemplateTrainer | StarTrainer, banks: list[FilterBank], borrow: bool
+) -> tuple[list[list[ObjectWindow]], dict[str, list[float]]]:
+    """Each component's windows on the objects, and each class's best score for each object."""
+    scan_picture = trainer.scanner(banks, _LATENT_FLOOR)
+
+    def choose(picture: int) -> list[tuple[list[tuple[int, ObjectWindow]], list[float]]]:
+        scanned = scan_picture(picture)
+        return [choose_windows(scanned, name, borrow) for name in trainer.classes]
+
+    windows: list[list[ObjectWindow]] = [[] for _ in trainer.names]
+    object_scores: dict[str, list[float]] = {name: [] for name in trainer.classes}
+    labelled = [picture for picture, sample in enumerate(trainer.samples) if len(sample.boxes)]
+    for by_class in parallel_map(choose, labelled, trainer.jobs, "Placing the objects"):
+        for name, (chosen, scores) in zip(trainer.classes, by_class, strict=True):
+            object_scores[name] += scores
+            for component, window in chosen:
+                windows[component].append(window)
+    # A component whose windows have found no object makes do with the labelled boxes.
+    pairs = zip(windows, trainer.names, strict=True)
+    windows = [found or labelled_windows(trainer.samples, name) for found, name in pairs]
+    return windows, object_scores
+
+
+def _pruning_floor(scores: list[float]) -> float:
+    """A little below nearly all that the roots gave to objects that they had not seen."""
+    lowest = np.percentile(scores, _FLOOR_PERCENTILE) - _FLOOR_MARGIN if scores else -np.inf
+    return float(np.clip(lowest, *_FLOOR_RANGE))
