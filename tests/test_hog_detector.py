@@ -37,12 +37,12 @@ def test_mirror_images_count_unless_the_object_is_handed(model, training_set):
 
 def test_objects_facing_both_ways_are_sorted_into_sides(training_set):
     mixed = [
-        pw.Sample(own.image[:, ::-1], own.boxes * [-1, 1, -1, 1] + [200, 0, 200, 0], "flag")
+        pw.Sample(sample.image[:, ::-1], sample.boxes * [-1, 1, -1, 1] + [200, 0, 200, 0], "flag")
         if k % 2
-        else own
-        for k, own in enumerate(training_set)
+        else sample
+        for k, sample in enumerate(training_set)
     ]
-    left, right = (own.weights.ravel() for own in pw.HOGDetector().fit(mixed).templates_)
+    left, right = (template.weights.ravel() for template in pw.HOGDetector().fit(mixed).templates_)
     assert left @ right / (left @ left) < 0.5
 
 
@@ -119,8 +119,8 @@ def test_windows_follow_the_boxes(extents):
 
 def test_skipped_objects_are_listed_and_do_little_harm():
     full = scenes(24)
-    sloppy = [own.keep(np.array([True, k % 3 > 0])) for k, own in enumerate(full)]
-    model = pw.HOGDetector().fit([replace(own, name=str(k)) for k, own in enumerate(sloppy)])
+    sloppy = [sample.keep(np.array([True, k % 3 > 0])) for k, sample in enumerate(full)]
+    model = pw.HOGDetector().fit([replace(sample, name=str(k)) for k, sample in enumerate(sloppy)])
     assert len(model.suspects_) >= 3
     for suspect in model.suspects_:
         assert int(suspect.name) % 3 == 0
@@ -129,7 +129,7 @@ def test_skipped_objects_are_listed_and_do_little_harm():
 
 
 def test_ignored_objects_are_not_negatives():
-    marked = [replace(own, ignore=[False, True]) for own in scenes(14)]
+    marked = [replace(sample, ignore=[False, True]) for sample in scenes(14)]
     model = pw.HOGDetector().fit(marked)
     assert not model.suspects_
     assert pw.evaluate_detector(model, scenes(6, seed=1)).mean.f1 > 0.9
@@ -145,7 +145,7 @@ def test_one_object_on_a_flat_background_with_no_room(caplog):
 
 
 def test_grey_examples_find_coloured_objects_despite_coloured_negatives(training_set, rng):
-    grey = [replace(own, image=own.image.mean(axis=2)) for own in training_set]
+    grey = [replace(sample, image=sample.image.mean(axis=2)) for sample in training_set]
     model = pw.HOGDetector().fit(grey + [pw.Sample(background(rng)) for _ in range(8)])
     sample = scene(5, [[60, 40, 106, 98]])
     assert finds_exactly(model.detect(sample.image * [1, 0.4, 0.2]), sample.boxes)
