@@ -36,10 +36,10 @@ def test_branch_and_bound_equals_exhaustive_search(height, width, side, limited,
             cells = (
                 maps[i, j, y[i] : y[i + 1], x[j] : x[j + 1]] for i, j in np.ndindex(side, side)
             )
-            scored.append((sum(own.sum(dtype=float) for own in cells), [x0, y0, x1, y1]))
+            scored.append((sum(cell.sum(dtype=float) for cell in cells), [x0, y0, x1, y1]))
     expected = []
     for score, box in sorted(scored, reverse=True):
-        earlier = np.array([own for _, own in expected], float).reshape(-1, 4)
+        earlier = np.array([better for _, better in expected], float).reshape(-1, 4)
         if score > -1 and not (iou(np.array([box], float), earlier) > 0.33).any():
             expected.append((score, box))
     boxes, scores = pw.best_boxes(maps, 4, floor=-1, max_iou=0.33, limits=limits)
@@ -85,9 +85,12 @@ def test_contrast_and_straddling_equal_their_definitions(rng):
     counts, outer = cues._integral_histograms(labels, 11), np.array([[0, 1, 8, 7], [0, 0, 10, 8]])
     inside, both = (
         np.array(
-            [np.bincount(labels[y0:y1, x0:x1].ravel(), minlength=11) for x0, y0, x1, y1 in 3 * own]
+            [
+                np.bincount(labels[y0:y1, x0:x1].ravel(), minlength=11)
+                for x0, y0, x1, y1 in 3 * group
+            ]
         )
-        for own in (boxes, outer)
+        for group in (boxes, outer)
     )
     out = np.empty(2)
     cues._straddle(counts, boxes, out)
@@ -158,6 +161,9 @@ def test_a_learned_layout_replaces_suppression_and_is_saved(tmp_path):
     assert finds_exactly(model.detect(sample.image), sample.boxes)
     model.save(tmp_path / "layout.pw")
     assert same(
-        *(own.detect(sample.image, threshold=0) for own in (model, pw.load(tmp_path / "layout.pw")))
+        *(
+            copy.detect(sample.image, threshold=0)
+            for copy in (model, pw.load(tmp_path / "layout.pw"))
+        )
     )
     assert len(pw.explain(model).axes) == 2

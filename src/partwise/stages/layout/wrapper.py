@@ -103,6 +103,8 @@ class LearnedLayout(Detector):
         return candidates
 
     def _heat(self, picture: Octaves, search: SearchOptions) -> Floats:
+        if "rescore" in self.detector_.stages:  # the method's own map has other scores
+            return Detector._heat(self.detector_, picture, search)
         return self.detector_._heat(picture, search)
 
     def _write(self, file: ModelFile) -> None:
