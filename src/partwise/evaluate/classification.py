@@ -9,7 +9,7 @@ import numpy as np
 from partwise.core.arrays import Doubles
 from partwise.core.dataset import Sample
 from partwise.core.errors import require, warn
-from partwise.evaluate.held_out import training_digests, without_training
+from partwise.evaluate.leakage import training_digests, without_training
 
 
 @dataclass(frozen=True)

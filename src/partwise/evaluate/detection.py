@@ -14,7 +14,7 @@ from partwise.core.digests import picture_digests
 from partwise.core.errors import require, warn
 from partwise.evaluate.coco_ap import Ranking, box_overlaps, coco_average_precision
 from partwise.evaluate.curves import Curve
-from partwise.evaluate.held_out import training_digests, without_training
+from partwise.evaluate.leakage import training_digests, without_training
 from partwise.evaluate.mask_scoring import have_masks, mask_ranking, mean_mask_iou
 from partwise.evaluate.matching import match
 from partwise.imaging.samples import readable

@@ -302,5 +302,5 @@ def _labelme(sample: Sample, name: str, size: Size, _: list[str]) -> str:
         )
     ]
     picture = {"imagePath": name, "imageData": None, "imageWidth": size[0], "imageHeight": size[1]}
-    document = {"version": "5.0.0", "flags": {}, "shapes": shapes, **picture}
+    document: dict[str, Any] = {"version": "5.0.0", "flags": {}, "shapes": shapes, **picture}
     return json.dumps(document, indent=1) + "\n"

@@ -15,7 +15,7 @@ from partwise.core.errors import PartwiseError, log, require
 from partwise.core.methods import CLASSIFIERS, DETECTORS, class_of
 from partwise.evaluate.classification import classify_held_out
 from partwise.evaluate.detection import Evaluation, cross_validate, evaluate_detector, folds_of
-from partwise.evaluate.held_out import without_training
+from partwise.evaluate.leakage import without_training
 from partwise.imaging.samples import readable
 from partwise.training.crops import are_class_folders
 
