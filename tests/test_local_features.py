@@ -110,8 +110,8 @@ def ours(extractor):
 def opencv_sift(picture):
     found, descriptors = cv2.SIFT_create().detectAndCompute(np.array(picture), None)
     return (
-        np.array([own.pt for own in found]) + 0.25,
-        np.array([own.size for own in found]),
+        np.array([keypoint.pt for keypoint in found]) + 0.25,
+        np.array([keypoint.size for keypoint in found]),
         descriptors,
     )
 
@@ -135,8 +135,8 @@ def test_other_points_repeat_and_match(points, scale, descriptor):
 def test_combined_sampling_is_the_union():
     samplers = pw.DenseSampling(sigmas=(4,), spacing=5), pw.RandomSampling(count=7), pw.DoG()
     counts = [
-        len(pw.LocalFeatures(points=own, upright=True)(pw.as_image(PHOTOGRAPH)).points)
-        for own in (*samplers, samplers)
+        len(pw.LocalFeatures(points=sampler, upright=True)(pw.as_image(PHOTOGRAPH)).points)
+        for sampler in (*samplers, samplers)
     ]
     assert counts == [16 * 16, 7, counts[2], sum(counts[:3])]
 
@@ -176,5 +176,5 @@ def test_batches_of_grid_patches_join_to_the_whole(rng, size):
     extractor = pw.GridPatches(grid=pw.HOG31(cell_size=4), side=3, staggered=True)
     pieces = list(extractor.in_batches(image))
     for column, whole in enumerate(extractor(image)[:3]):
-        np.testing.assert_array_equal(np.concatenate([own[column] for own in pieces]), whole)
-    assert max(len(own.sizes) for own in pieces) < 5000
+        np.testing.assert_array_equal(np.concatenate([piece[column] for piece in pieces]), whole)
+    assert max(len(piece.sizes) for piece in pieces) < 5000

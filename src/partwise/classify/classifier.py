@@ -184,7 +184,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         )
         if y is not None and len(y) != len(pictures):
             raise PartwiseError(f"There are {len(pictures)} pictures but {len(y)} labels.")
-        vars(self).pop("classes_", None)  # a fit that fails leaves no half-trained model
+        self.__dict__.pop("classes_", None)  # a fit that fails leaves no half-trained model
         self.encoder_ = self._fresh("encoder")
         self.learner_ = self._fresh("learner")
         self._share_jobs()

@@ -28,17 +28,29 @@ class Sample:
     ----------
     image : path, PIL image or array
         A file is not read until it is needed.
-    boxes : (n, 4) numbers
+    boxes : array of shape (n, 4), default none
         ``x0, y0, x1, y1`` in the upright picture.
-    labels : n strings, or one for all
-    ignore : n booleans
+    labels : n strings, or one for all, default "object"
+        The classes.
+    ignore : n booleans, or one for all, default False
         Objects that count neither as positive nor as negative.
-    poses : n strings, such as "left" and "right", or one for all. An empty one is unknown.
-    outlines : n boolean masks of the picture's size, or n functions that return one
-    points, point_names : (n, k, 2) numbers, and k names
+    poses : n strings, or one for all, default ""
+        Such as "left" and "right". An empty one is unknown.
+    outlines : list of n masks, optional
+        Boolean arrays of the picture's size, or functions that return one.
+    points : array of shape (n, k, 2), optional
         The ``x, y`` of the pixel at each of an object's landmarks; NaN where it has no label.
-    name, image_id
-        What the annotation file calls the picture.
+    point_names : k strings, optional
+        Default: their numbers.
+    name : str, optional
+        What the annotation file calls the picture. Default: its path.
+    image_id : int or str, optional
+        Its id in the annotation file.
+
+    Examples
+    --------
+    >>> pw.Sample("photo.png", [[20, 30, 64, 86]], "flag").labels.tolist()
+    ['flag']
     """
 
     image: ImageLike
@@ -87,16 +99,7 @@ class Sample:
                 len(outlines) == len(boxes),
                 f"{name}: there are {len(boxes)} boxes but {len(outlines)} masks.",
             )
-        places = np.empty((len(boxes), 0, 2)) if points is None else np.array(points, np.float64)
-        require(
-            places.ndim == 3 and places.shape[::2] == (len(boxes), 2),
-            f"{name}: points has shape {places.shape}, but ({len(boxes)}, k, 2) is needed.",
-        )
-        titles = tuple(map(str, range(places.shape[1]) if point_names is None else point_names))
-        require(
-            len(titles) == len(set(titles)) == places.shape[1],
-            f"{name}: each of the {places.shape[1]} points needs a name of its own.",
-        )
+        places, titles = _as_landmarks(points, point_names, len(boxes), name)
         vars(self).update(points=places, point_names=titles)
         vars(self).update(
             columns, image=image, boxes=boxes, outlines=outlines, name=name, image_id=image_id
@@ -104,6 +107,7 @@ class Sample:
 
     @property
     def path(self) -> Path | None:
+        """The picture's file, or None for a picture in memory."""
         return Path(self.image) if isinstance(self.image, str | os.PathLike) else None
 
     @property
@@ -112,11 +116,43 @@ class Sample:
         return np.stack([outline() for outline in self.outlines]) if self.outlines else None
 
     def objects(self, label: str) -> Doubles:
-        """The boxes of a class, without the ignored ones."""
+        """The boxes of a class, without the ignored ones.
+
+        Parameters
+        ----------
+        label : str
+            The class.
+
+        Returns
+        -------
+        ndarray of shape (n, 4)
+
+        Examples
+        --------
+        >>> sample = pw.Sample("photo.png", [[0, 0, 9, 9], [5, 5, 20, 20]], ["cat", "dog"])
+        >>> sample.objects("dog").tolist()
+        [[5.0, 5.0, 20.0, 20.0]]
+        """
         return self.boxes[(self.labels == label) & ~self.ignore]
 
     def keep(self, chosen: Bools) -> Self:
-        """The same picture with some of its objects."""
+        """The same picture with some of its objects.
+
+        Parameters
+        ----------
+        chosen : boolean ndarray of shape (n,)
+            The objects that stay.
+
+        Returns
+        -------
+        Sample
+
+        Examples
+        --------
+        >>> sample = pw.Sample("photo.png", [[0, 0, 9, 9], [5, 5, 20, 20]], ["cat", "dog"])
+        >>> len(sample.keep(sample.labels == "cat").boxes)
+        1
+        """
         outlines = self.outlines and list(compress(self.outlines, chosen))
         return replace(
             self,
@@ -129,7 +165,24 @@ class Sample:
         )
 
     def tidy(self, size: Size, places: Sequence[str] = ()) -> Self:
-        """Put corners in order, clip boxes to the picture, and leave out what has no area."""
+        """Put corners in order, clip boxes to the picture, and leave out what has no area.
+
+        Parameters
+        ----------
+        size : (int, int)
+            The picture's width and height.
+        places : list of str, optional
+            Where each box stands in its annotation file, for the warnings.
+
+        Returns
+        -------
+        Sample
+
+        Examples
+        --------
+        >>> pw.Sample("photo.png", [[250, 9, 0, 0]]).tidy((200, 160)).boxes.tolist()
+        [[0.0, 0.0, 200.0, 9.0]]
+        """
         ordered = np.sort(self.boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
         boxes = clip(ordered, size)
         usable = np.isfinite(self.boxes.sum(axis=1)) & (sizes(boxes).min(axis=1) > 0)
@@ -138,16 +191,41 @@ class Sample:
             place = f"{places[index]}, for " if places else ""
             warn(
                 f"{place}{self.name}: box {index + 1} ({self.labels[index]}: {spelled}) has no "
-                "area "
-                f"inside the {size[0]}x{size[1]} picture. It was left out."
+                f"area inside the {size[0]}x{size[1]} picture. It was left out."
             )
         return replace(self, boxes=boxes).keep(usable)
+
+
+def _as_landmarks(
+    points: ArrayLike | None, point_names: Iterable[str] | None, count: int, name: str
+) -> tuple[Doubles, tuple[str, ...]]:
+    places = np.empty((count, 0, 2)) if points is None else np.array(points, np.float64)
+    require(
+        places.ndim == 3 and places.shape[::2] == (count, 2),
+        f"{name}: points has shape {places.shape}, but ({count}, k, 2) is needed.",
+    )
+    titles = tuple(map(str, range(places.shape[1]) if point_names is None else point_names))
+    require(
+        len(titles) == len(set(titles)) == places.shape[1],
+        f"{name}: each of the {places.shape[1]} points needs a name of its own.",
+    )
+    return places, titles
 
 
 class Dataset(Sequence[Sample]):
     """A sequence of samples. Slices and sums of data sets are data sets.
 
-    ``category_ids`` maps class names to the ids of the COCO file that they came from.
+    Parameters
+    ----------
+    samples : iterable of Sample
+        The labelled pictures.
+    category_ids : dict, optional
+        Maps class names to the ids of the COCO file that they came from.
+
+    Examples
+    --------
+    >>> pw.Dataset([pw.Sample("photo.png", [[20, 30, 64, 86]], "flag")])
+    Dataset(1 pictures, {'flag': 1})
     """
 
     def __init__(
@@ -180,17 +258,55 @@ class Dataset(Sequence[Sample]):
         return f"Dataset({len(self)} pictures, {self.counts()})"
 
     def counts(self) -> dict[str, int]:
-        """The number of objects of each class, by name. Ignored objects do not count."""
+        """The number of objects of each class, by name. Ignored objects do not count.
+
+        Returns
+        -------
+        dict of str to int
+
+        Examples
+        --------
+        >>> sample = pw.Sample("photo.png", [[0, 0, 9, 9], [5, 5, 20, 20]], ["cat", "dog"])
+        >>> pw.Dataset([sample]).counts()
+        {'cat': 1, 'dog': 1}
+        """
         names = (name for sample in self for name in sample.labels[~sample.ignore].tolist())
         return dict(sorted(Counter(names).items()))
 
     def labelled(self) -> "Dataset":
-        """Without the backgrounds."""
+        """Leave out the backgrounds.
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> len(pw.Dataset([pw.Sample("photo.png")]).labelled())
+        0
+        """
         return Dataset((sample for sample in self if len(sample.boxes)), self.category_ids)
 
     def only(self, labels: Iterable[str]) -> "Dataset":
-        """Keep these classes. Objects of the others become background."""
-        wanted, present = list(labels), self.counts()
+        """Keep these classes. Objects of the others become background.
+
+        Parameters
+        ----------
+        labels : list of str
+            The classes.
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> sample = pw.Sample("photo.png", [[0, 0, 9, 9], [5, 5, 20, 20]], ["cat", "dog"])
+        >>> pw.Dataset([sample]).only(["dog"]).counts()
+        {'dog': 1}
+        """
+        wanted = list(labels)
+        present = self.counts()
         for label in wanted:
             require(
                 label in present,

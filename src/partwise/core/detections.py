@@ -20,12 +20,14 @@ from partwise.core.soft_mask import SoftMask
 class Detections:
     """Parallel arrays, best first, that are sliced together: ``found[found.scores > 0.9]``.
 
-    Attributes
+    Parameters
     ----------
     boxes : (n, 4) floats
         ``x0, y0, x1, y1`` in the upright picture, clipped to it.
     scores : (n,) floats in 0..1
+        The probability that each is right.
     labels : (n,) strings
+        The classes.
     angles, corners : (n,) and (n, 4, 2) floats, or None
         After a search over angles: degrees counter-clockwise as seen, and the corners of the
         turned box, clockwise from the object's own top left. ``boxes`` then encloses the corners.
@@ -34,8 +36,15 @@ class Detections:
     voters : (n,) arrays, or None
         The features that voted for each object, as rows of (x, y, size, share of the vote).
     poses : (n,) strings, or None
+        Such as "left" and "right".
     parts : (n, k, 4) or (n, k, 2) floats, or None
         The box of each part, or each point's ``x, y``; not clipped. NaN marks one that is absent.
+
+    Examples
+    --------
+    >>> found = pw.Detections([[0, 0, 9, 9], [5, 5, 20, 20]], [0.95, 0.6], ["cat", "dog"])
+    >>> found[found.scores > 0.9].labels.tolist()
+    ['cat']
     """
 
     boxes: Doubles = field(default_factory=lambda: np.empty((0, 4)))
@@ -71,11 +80,9 @@ class Detections:
     def _spelled_out(self, spell: Callable[[SoftMask], Any], dtype: type) -> Any:
         if self.figures is None:
             return None
-        return (
-            np.array([spell(own) for own in self.figures])
-            if len(self)
-            else np.empty((0, 0, 0), dtype)
-        )
+        if not len(self):
+            return np.empty((0, 0, 0), dtype)
+        return np.array([spell(soft_mask) for soft_mask in self.figures])
 
     def _columns(self) -> dict[str, Any]:
         columns = {column.name: getattr(self, column.name) for column in fields(self)}
@@ -89,23 +96,58 @@ class Detections:
         return type(self)(**{name: column[rows] for name, column in self._columns().items()})
 
     def moved(self, corner: tuple[int, int], size: Size) -> Self:
-        """From a part of a picture, with this top left corner, into the whole one."""
+        """Move the detections from a part of a picture into the whole one.
+
+        Parameters
+        ----------
+        corner : (int, int)
+            The ``x, y`` of the part's top left corner.
+        size : (int, int)
+            The whole picture's width and height.
+
+        Returns
+        -------
+        Detections
+
+        Examples
+        --------
+        >>> found = pw.Detections([[0, 0, 9, 9]], [0.9], ["cat"])
+        >>> found.moved((100, 50), (640, 480)).boxes.tolist()
+        [[100.0, 50.0, 109.0, 59.0]]
+        """
         shift = np.tile(corner, 2)
         columns = self._columns()
         for name in {"boxes", "corners", "parts"} & set(columns):
             columns[name] = columns[name] + shift[: columns[name].shape[-1]]
         if self.figures is not None:
-            moved = (
-                SoftMask(own.probability, tuple(own.frame + shift), size) for own in self.figures
+            columns["figures"] = objects(
+                SoftMask(mask.probability, tuple(mask.frame + shift), size) for mask in self.figures
             )
-            columns["figures"] = objects(moved)
         if self.voters is not None:
-            columns["voters"] = objects(own + shift * [1, 1, 0, 0] for own in self.voters)
+            columns["voters"] = objects(voters + shift * [1, 1, 0, 0] for voters in self.voters)
         return type(self)(**columns)
 
     def as_sample(self, image: ImageLike, **names: Any) -> Sample:
-        """The detections as labels of their picture, to be written, corrected and trained on."""
-        outlines = None if self.figures is None else [own.mask for own in self.figures]
+        """The detections as labels of their picture, to be written, corrected and trained on.
+
+        Parameters
+        ----------
+        image : path, PIL image or array
+            The picture.
+        **names
+            ``name``, ``image_id`` or ``point_names``, as for `Sample`.
+
+        Returns
+        -------
+        Sample
+
+        Examples
+        --------
+        >>> found = pw.Detections([[0, 0, 9, 9]], [0.9], ["cat"])
+        >>> found.as_sample("photo.png").labels.tolist()
+        ['cat']
+        """
+        outlines = None if self.figures is None else [soft_mask.mask for soft_mask in self.figures]
         poses = "" if self.poses is None else self.poses
         points = self.parts if self.parts is not None and self.parts.shape[2] == 2 else None
         return Sample(
@@ -113,5 +155,15 @@ class Detections:
         )
 
     def counts(self) -> dict[str, int]:
-        """The number of objects of each class."""
+        """The number of objects of each class.
+
+        Returns
+        -------
+        dict of str to int
+
+        Examples
+        --------
+        >>> pw.Detections([[0, 0, 9, 9]], [0.9], ["cat"]).counts()
+        {'cat': 1}
+        """
         return dict(Counter(self.labels.tolist()))

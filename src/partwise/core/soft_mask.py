@@ -45,12 +45,14 @@ class SoftMask:
         return (slice(top, bottom), slice(left, right)), np.asarray(resized)
 
     def mask(self) -> Bools:
-        mask, (place, probability) = np.zeros(self.size[::-1], bool, order="F"), self.window()
+        place, probability = self.window()
+        mask = np.zeros(self.size[::-1], bool, order="F")
         mask[place] = probability > 0.5
         return mask
 
     def confidence(self) -> Floats:
-        confidence, (place, probability) = np.zeros(self.size[::-1], np.float32), self.window()
+        place, probability = self.window()
+        confidence = np.zeros(self.size[::-1], np.float32)
         confidence[place] = probability
         return confidence
 

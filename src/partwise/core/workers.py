@@ -24,11 +24,9 @@ cluster: ContextVar[Any] = ContextVar("cluster", default=None)  # a Dask client
 def count_jobs(jobs: int | None) -> int:
     """None stands for the cores that this process may use."""
     if jobs is None:
-        return (
-            len(os.sched_getaffinity(0))
-            if hasattr(os, "sched_getaffinity")
-            else os.cpu_count() or 1
-        )
+        if hasattr(os, "sched_getaffinity"):
+            return len(os.sched_getaffinity(0))
+        return os.cpu_count() or 1
     require(jobs >= 1, f"jobs is {jobs}, but it must be at least 1.")
     return jobs
 
@@ -113,7 +111,7 @@ def _on_workers(
         # As a task, and not as scattered data, the work outlives any worker that holds it.
         shared = client.submit(_pack, _Parcel(work), pure=False)
     yield from _in_order(
-        lambda own: client.submit(_apply, shared, _Parcel(own), pure=False), items, 4 * threads
+        lambda item: client.submit(_apply, shared, _Parcel(item), pure=False), items, 4 * threads
     )
 
 

@@ -157,7 +157,7 @@ class FisherVector(WordEncoder):
     def _learn(self, pictures: Sequence[ImageLike]) -> None:
         places, _, descriptors, _ = self._sample(pictures, _SAMPLES_A_WORD)
         require(len(descriptors) >= 2, "There are too few features to learn a mixture from.")
-        vars(self).pop("_maps", None)
+        self.__dict__.pop("_maps", None)
         with single_threaded_algebra():
             mean, axes, _ = fit_pca(descriptors, DIMENSIONS - 2)
             # With one total variance for any descriptor, the place always weighs the same.

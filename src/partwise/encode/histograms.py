@@ -105,4 +105,4 @@ class WordHistogram(WordEncoder):
             return np.minimum(counts, 1)
         values = np.sqrt(counts) if self.weighting == "roots" else counts
         weight = 0.5 ** (self.levels - max(level - 1, 0))
-        return values * (weight / max(values.sum(), 1))
+        return values * np.float32(weight / max(float(values.sum()), 1))

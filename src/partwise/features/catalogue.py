@@ -1,10 +1,10 @@
 """The built-in extractors by name, and their entries in model files."""
 
 from collections.abc import Iterator
-from dataclasses import fields
 from typing import Any
 
 from partwise.core.errors import PartwiseError, require
+from partwise.core.settings import settings_of
 from partwise.features import interest_points as points
 from partwise.features.colour_hog import ColourHOG
 from partwise.features.contrast_hog import ContrastHOG
@@ -49,19 +49,18 @@ def local_extractor(name: str, cell_size: int, bands: int = 3) -> LocalExtractor
         return EdgePoints()
     if name in DENSE:
         return GridPatches(grid=dense_extractor(name, cell_size, bands))
-    samplers, _, descriptor = name.partition(":")
+    joined, _, descriptor = name.partition(":")
+    samplers = joined.split("+")
     require(
-        descriptor in DESCRIPTORS and all(own in SAMPLERS for own in samplers.split("+")),
+        descriptor in DESCRIPTORS and set(samplers) <= set(SAMPLERS),
         f"There are no features {name!r}; choose {', '.join(DENSE)}, edge-points, or POINTS:sift "
-        "or "
-        f"POINTS:patch, where POINTS joins any of {', '.join(SAMPLERS)} by +.",
+        f"or POINTS:patch, where POINTS joins any of {', '.join(SAMPLERS)} by +.",
     )
-    chosen = tuple(SAMPLERS[own]() for own in samplers.split("+"))
     return LocalFeatures(
-        points=chosen,
+        points=tuple(SAMPLERS[sampler]() for sampler in samplers),
         descriptor=DESCRIPTORS[descriptor](),
         upright=True,
-        enlarge=samplers not in ("dense", "kadir-brady"),
+        enlarge=joined not in ("dense", "kadir-brady"),
     )
 
 
@@ -73,8 +72,7 @@ def describe_extractor(value: Any) -> Any:
         return value.tolist() if hasattr(value, "tolist") else value
     if type(value) not in _NAMES:
         return {"kind": "custom", "name": getattr(value, "__qualname__", type(value).__qualname__)}
-    settings = {field.name: getattr(value, field.name) for field in fields(value)}
-    entries = {name: describe_extractor(setting) for name, setting in settings.items()}
+    entries = {name: describe_extractor(setting) for name, setting in settings_of(value).items()}
     return {"kind": _NAMES[type(value)]} | entries
 
 
@@ -114,7 +112,7 @@ def _custom_names(entry: Any) -> list[str]:
 def _custom_pieces(value: Any) -> list[Any]:
     """The user's own callables in an extractor, in the order of its entry."""
     if type(value) in _NAMES:
-        return _custom_pieces([getattr(value, field.name) for field in fields(value)])
+        return _custom_pieces([*settings_of(value).values()])
     if isinstance(value, tuple | list):
         return [piece for item in value for piece in _custom_pieces(item)]
     return [value] if callable(value) else []

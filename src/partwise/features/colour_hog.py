@@ -12,10 +12,10 @@ from partwise.core.limits import MAX_CHANNELS
 from partwise.features.hog31 import HOG31
 from partwise.features.orientation import widen
 
-_FIRST = 31
+_FIRST = 31  # the first channel of colour
 _DARK = 4.0  # grey levels below which colour is mostly noise
-_HALF_SATURATION = 0.2
-_FOURTH = " An array's fourth is opacity, unless you pass array.view(partwise.Channels)."
+_HALF_SATURATION = 0.2  # the relative excess of a primary that gives half the largest tint
+_OPACITY_HINT = " An array's fourth is opacity, unless you pass array.view(partwise.Channels)."
 
 
 @kernel
@@ -58,8 +58,26 @@ class ColourHOG(HOG31):
 
     The positive parts of the three tints come first, then the negative parts. They hardly
     change with brightness, and are zero in a grey picture. With more ``bands`` than three, each
-    channel of a picture that has so many gets a tint of its own. With three, further ones are
+    channel of a picture that has so many gets its own tint. With three, further ones are
     not looked at.
+
+    Parameters
+    ----------
+    cell_size : int, default 8
+        Side of a cell in pixels; even, from 2 to 32.
+    interpolate : bool, default True
+        Share each gradient between the two nearest orientations. The paper takes the nearest.
+    gamma : bool, default False
+        Take the square root of intensities first. The paper does not.
+    colour_weight : float, default 0.6
+        The largest tint, from 0 to 10.
+    bands : int, default 3
+        Channels of the pictures, from 3 to 64.
+
+    Examples
+    --------
+    >>> pw.ColourHOG()(pw.as_image("photo.png")).shape
+    (20, 25, 37)
     """
 
     colour_weight: float = 0.6
@@ -88,7 +106,7 @@ class ColourHOG(HOG31):
         if len(image) not in (1, self.bands):
             raise PictureError(
                 f"the model is for pictures of {self.bands} channels, but this one has "
-                f"{len(image)}.{_FOURTH * (self.bands == 4)}"
+                f"{len(image)}.{_OPACITY_HINT * (self.bands == 4)}"
             )
         out = self._grid(image, (_FIRST + 2 * self.bands) // LANES * LANES + LANES)
         if len(image) > 1 and out.size:

@@ -16,6 +16,20 @@ class ContrastHOG(HOG31):
     """`HOG31`, then ``log(1 + sigma / 4) / 4`` and the skewness of each cell's grey values.
 
     HOG alone divides contrast away, and so cannot tell bold spots from faint grain.
+
+    Parameters
+    ----------
+    cell_size : int, default 8
+        Side of a cell in pixels; even, from 2 to 32.
+    interpolate : bool, default True
+        Share each gradient between the two nearest orientations. The paper takes the nearest.
+    gamma : bool, default False
+        Take the square root of intensities first. The paper does not.
+
+    Examples
+    --------
+    >>> pw.ContrastHOG()(pw.as_image("photo.png")).shape
+    (20, 25, 33)
     """
 
     @property
@@ -27,7 +41,8 @@ class ContrastHOG(HOG31):
         return self.in_whole_lanes(image)[..., :33]
 
     def in_whole_lanes(self, image: Floats) -> Floats:
-        out, cell = self._grid(image, 40), self.cell_size
+        cell = self.cell_size
+        out = self._grid(image, 40)
         rows, columns, _ = out.shape
         cells = as_grey(image)[: rows * cell, : columns * cell].reshape(rows, cell, columns, cell)
         values = cells.transpose(1, 3, 0, 2).reshape(cell * cell, rows, columns)

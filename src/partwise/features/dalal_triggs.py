@@ -116,17 +116,22 @@ class DalalTriggsHOG:
 
     Parameters
     ----------
-    cell_size : int
-        Side of a cell in pixels; even.
-    gamma : bool
+    cell_size : int, default 8
+        Side of a cell in pixels; even, from 2 to 32.
+    gamma : bool, default False
         Take the square root of intensities first.
-    opencv : bool
+    opencv : bool, default False
         Follow ``cv2.HOGDescriptor``: its Gaussian is half as wide and half a pixel off centre,
         and it adds 3.6 to ``|v|``.
 
     References
     ----------
     Dalal and Triggs, "Histograms of Oriented Gradients for Human Detection", CVPR 2005.
+
+    Examples
+    --------
+    >>> pw.DalalTriggsHOG()(pw.as_image("photo.png")).shape
+    (19, 24, 36)
     """
 
     cell_size: int = 8
@@ -138,6 +143,7 @@ class DalalTriggsHOG:
 
     @property
     def mirror(self) -> Ints | None:
+        """The order of channels that describes the mirrored picture, if there is one."""
         if self.opencv:  # its Gaussian is not symmetric
             return None
         return np.arange(4 * BINS).reshape(BINS, 2, 2)[::-1, :, ::-1].ravel()
@@ -163,7 +169,6 @@ class DalalTriggsHOG:
                 lead=0,
             )
             tiles = two_strips(columns + 1, (BINS + 1) * _TAPS)
-            _describe(
-                image, plan, 3.6 if self.opencv else 1.0, tiles, np.empty(columns, np.float32), out
-            )
+            norm_floor = 3.6 if self.opencv else 1.0
+            _describe(image, plan, norm_floor, tiles, np.empty(columns, np.float32), out)
         return out

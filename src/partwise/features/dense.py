@@ -17,7 +17,7 @@ from partwise.imaging.octaves import Octaves
 
 # Cells of real pixels around a piece of a grid, so that it equals the same piece of the whole.
 HALO = 2
-_FINE_CELL = 4
+_FINE_CELL = 4  # pixels; the smallest cell that parts get
 _BATCH = 32  # windows that are described at once
 
 _BUILT_IN = (ColourHOG, ContrastHOG, HOG31, DalalTriggsHOG)
@@ -44,13 +44,9 @@ class FeatureSpace:
         self.extractor = extractor
         self.cell = int(extractor.cell_size)
         side = 8
-        shape = np.shape(
-            extractor(
-                np.zeros(
-                    (getattr(extractor, "bands", 3), side * self.cell, side * self.cell), np.float32
-                )
-            )
-        )
+        bands = getattr(extractor, "bands", 3)
+        blank = np.zeros((bands, side * self.cell, side * self.cell), np.float32)
+        shape = np.shape(extractor(blank))
         require(
             len(shape) == 3 and 0 < shape[0] == shape[1] <= side,
             f"For {side} x {side} cells the extractor gave shape {shape}, but "
@@ -111,17 +107,17 @@ class FeatureSpace:
 
         Each 2 x 3 matrix maps a window's (column, row, 1) to the picture's pixels.
         """
-        cell, lead, spare = self.cell, HALO + self.trim / 2, 2 * HALO + self.trim
+        cell = self.cell
+        lead = HALO + self.trim / 2  # cells before a window's first
+        spare = 2 * HALO + self.trim  # cells on both sides together
         from_pixels = np.array([[1 / cell, 0, -lead], [0, 1 / cell, -lead], [0, 0, 1]])
         windows = np.empty((len(matrices), rows, columns, self.depth), np.float32)
         for start in range(0, len(matrices), _BATCH):
             batch = matrices[start : start + _BATCH] @ from_pixels
-            grid = self.describe(
-                octaves.warp(batch, (rows + spare) * cell, (columns + spare) * cell)
-            )
+            patches = octaves.warp(batch, (rows + spare) * cell, (columns + spare) * cell)
+            grid = self.describe(patches)
             for index, window in enumerate(windows[start : start + _BATCH]):
                 top = index * (rows + spare) + HALO
                 window[:] = grid[top : top + rows, HALO : HALO + columns]
-        size = octaves.width, octaves.height
-        windows[self.outside(matrices, rows, columns, size)] = self.padding
+        windows[self.outside(matrices, rows, columns, octaves.size)] = self.padding
         return windows

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
 from partwise.core.arrays import Doubles, Floats, aligned_empty, aligned_zeros
-from partwise.core.errors import require
 from partwise.core.kernel import kernel, step
 from partwise.core.lanes import (
     LANES,
@@ -21,12 +22,17 @@ from partwise.core.lanes import (
     store,
     total,
 )
+from partwise.features.checked import CheckedExtractor
 from partwise.features.descriptors import direction_votes, polar_gradients
 from partwise.features.local import Features
 from partwise.imaging.filters import as_grey, blur
 from partwise.imaging.octaves import Octaves
 
-_COLOUR_WEIGHT = 0.25
+_COLOUR_WEIGHT = 0.25  # the largest tint
+_DARK = 8  # grey levels below which colour is mostly noise
+_HALF_SATURATION = 0.5  # the relative difference of primaries that gives half the largest tint
+
+_Zoom = Annotated[float, Meta(ge=0.01, le=4)]
 
 
 @kernel
@@ -51,13 +57,11 @@ def _pool(framed: Floats, size: int, gap: int, polar: Floats, votes: Floats, out
             middle = (size + lead + column * gap) * LANES
             sums = load(votes, middle) * size
             for k in range(1, size):
-                sums += (load(votes, middle - k * LANES) + load(votes, middle + k * LANES)) * (
-                    size - k
-                )
+                pair = load(votes, middle - k * LANES) + load(votes, middle + k * LANES)
+                sums += pair * (size - k)
             store(votes, pooled + column * LANES, sums)
-        for row in range(
-            max((y - lead - size) // gap + 1, 0), min((y - lead + size - 1) // gap + 1, rows)
-        ):
+        first_row = max((y - lead - size) // gap + 1, 0)
+        for row in range(first_row, min((y - lead + size - 1) // gap + 1, rows)):
             weight = (size - abs(y - lead - row * gap)) / size**4
             for at in range(0, columns * LANES, LANES):
                 to = row * columns * LANES + at
@@ -94,7 +98,7 @@ def _gather(
 
 
 @dataclass(frozen=True, kw_only=True)
-class DenseSIFT:
+class DenseSIFT(CheckedExtractor):
     """Upright SIFT descriptors every ``step`` pixels, with 4 x 4 cells of ``bin_size``.
 
     Each of 8 direction planes is filtered once with a triangle, and each cell is weighed by the
@@ -102,88 +106,82 @@ class DenseSIFT:
 
     Parameters
     ----------
-    scales : the picture is described once at each of these zooms.
-    root : RootSIFT, ``sqrt(v / sum v)``, under which distances are Hellinger's.
-    colour : add two opponent colours of each quarter of the square, for 136 values in all.
-    sigma : blur first, in pixels.
-    contrast : the floor, on the length of the cells' mean gradients in grey levels.
+    step : int, default 4
+        Pixels between descriptors, from 1 to 64.
+    bin_size : int, default 4
+        Side of a cell in pixels, from 2 to 64.
+    scales : tuple of float, default (1.0,)
+        The picture is described once at each of these zooms, from 0.01 to 4.
+    root : bool, default True
+        RootSIFT, ``sqrt(v / sum v)``, under which distances are Hellinger's.
+    colour : bool, default False
+        Add two opponent colours of each quarter of the square, for 136 values in all.
+    sigma : float, default 0
+        Blur first, by up to 32 pixels.
+    contrast : float, default 0.2
+        The floor, on the length of the cells' mean gradients in grey levels.
 
     References
     ----------
     Vedaldi and Fulkerson, "VLFeat", ACM Multimedia 2010. Arandjelovic and Zisserman, "Three
     Things Everyone Should Know to Improve Object Retrieval", CVPR 2012.
+
+    Examples
+    --------
+    >>> pw.DenseSIFT(step=16)(pw.as_image("photo.png")).descriptors.shape
+    (120, 128)
     """
 
-    step: int = 4
-    bin_size: int = 4
-    scales: tuple[float, ...] = (1.0,)
+    step: Annotated[int, Meta(ge=1, le=64)] = 4
+    bin_size: Annotated[int, Meta(ge=2, le=64)] = 4
+    scales: Annotated[tuple[_Zoom, ...], Meta(min_length=1)] = (1.0,)
     root: bool = True
     colour: bool = False
-    sigma: float = 0.0
+    sigma: Annotated[float, Meta(ge=0, le=32)] = 0.0
     contrast: float = 0.2
 
-    def __post_init__(self) -> None:
-        sized = (
-            self.step in range(1, 65) and self.bin_size in range(2, 65) and 0 <= self.sigma <= 32
-        )
-        require(
-            sized and self.scales and all(0.01 <= own <= 4 for own in self.scales),
-            "DenseSIFT needs a step of 1 to 64, a bin_size of 2 to 64, and scales of 0.01 to 4.",
-        )
-
     def __call__(self, image: Floats) -> Features:
-        size, stride = int(self.bin_size), int(self.step)
-        grey, colours = Octaves(as_grey(image)[None]), Octaves(image)
+        side = 4 * self.bin_size
+        grey = Octaves(as_grey(image)[None])
+        colours = Octaves(image)
         shapes = np.round(np.outer(self.scales, image.shape[1:])).astype(int)
-        grids = np.maximum((shapes - 4 * size) // stride + 1, 0)
-        counts, start = grids.prod(axis=1), 0
+        grids = np.maximum((shapes - side) // self.step + 1, 0)
+        counts = grids.prod(axis=1)
         descriptors = aligned_empty(int(counts.sum()), 136 if self.colour else 128)
-        points = [np.empty((0, 2))]
-        for scale, (height, width), (rows, columns) in zip(
-            self.scales, shapes.tolist(), grids.tolist(), strict=True
-        ):
-            if rows and columns:
-                out = descriptors[start : start + rows * columns].reshape(rows, columns, -1)
-                self._describe(grey.resize(scale, height, width)[0], out)
-                if self.colour:
-                    self._add_colour(colours, scale, out)
-                centres = np.empty((rows, columns, 2))
-                centres[..., 0], centres[..., 1] = np.arange(columns), np.arange(rows)[:, None]
-                points.append(
-                    (centres.reshape(-1, 2) * stride + 1.5 * size + size // 2 + 0.5) / scale
-                )
-                start += rows * columns
-        sizes: Doubles = np.repeat(4 * size / np.array(self.scales), counts)
-        return Features(np.concatenate(points), sizes, descriptors)
+        points = np.empty((len(descriptors), 2))
+        for level in np.flatnonzero(counts).tolist():
+            scale = self.scales[level]
+            rows, columns = grids[level].tolist()
+            start = counts[:level].sum()
+            span = slice(start, start + counts[level])
+            out = descriptors[span].reshape(rows, columns, -1)
+            self._describe(grey.resize(scale, *shapes[level].tolist())[0], out)
+            if self.colour:
+                self._add_colour(colours, scale, out)
+            centres = points[span].reshape(rows, columns, 2)
+            centres[..., 0] = self._centres(columns) / scale
+            centres[..., 1] = self._centres(rows)[:, None] / scale
+        return Features(points, np.repeat(side / np.array(self.scales), counts), descriptors)
+
+    def _centres(self, count: int) -> Doubles:
+        """Along one axis of the zoomed picture."""
+        return np.arange(count) * self.step + 1.5 * self.bin_size + self.bin_size // 2 + 0.5
 
     def _describe(self, plane: Floats, out: Floats) -> None:
-        size, stride, (rows, columns, _) = int(self.bin_size), int(self.step), out.shape
-        gap, width = math.gcd(size, stride), plane.shape[1]
-        framed = np.empty((len(plane) + 2, width + 1 + WIDE), np.float32)  # np.pad is much slower
-        framed[1:-1, 1 : width + 1] = blur(plane, self.sigma) if self.sigma else plane
-        framed[1:-1, 0], framed[1:-1, width + 1 :] = framed[1:-1, 1], framed[1:-1, width, None]
-        framed[0], framed[-1] = framed[1], framed[-2]
-        pooled = aligned_zeros(
-            *(((count - 1) * stride + 3 * size) // gap + 1 for count in (rows, columns)), LANES
-        )
-        _pool(
-            framed,
-            size,
-            gap,
-            aligned_empty(2 * (width + WIDE)),
-            aligned_zeros(2 * (width + size) * LANES),
-            pooled,
-        )
+        size = int(self.bin_size)
+        stride = int(self.step)
+        gap = math.gcd(size, stride)  # pixels between the pooled cells
+        width = plane.shape[1]
+        framed = _framed(blur(plane, self.sigma) if self.sigma else plane)
+        shape = (((count - 1) * stride + 3 * size) // gap + 1 for count in out.shape[:2])
+        pooled = aligned_zeros(*shape, LANES)
+        polar = aligned_empty(2 * (width + WIDE))
+        votes = aligned_zeros(2 * (width + size) * LANES)
+        _pool(framed, size, gap, polar, votes, pooled)
         profile = np.exp(-((np.arange(4, dtype=np.float32) - 1.5) ** 2) / 8)
-        _gather(
-            pooled,
-            stride // gap,
-            size // gap,
-            np.outer(profile, profile),
-            float(self.contrast),
-            bool(self.root),
-            out,
-        )
+        window = np.outer(profile, profile)
+        floor = float(self.contrast)
+        _gather(pooled, stride // gap, size // gap, window, floor, bool(self.root), out)
 
     def _add_colour(self, picture: Octaves, scale: float, out: Floats) -> None:
         rows, columns, _ = out.shape
@@ -194,14 +192,21 @@ class DenseSIFT:
         apart = max(round(2 * self.bin_size / self.step), 1)
         start = 2 * self.bin_size - (apart + 1) * self.step / 2
         frame = np.array([0, 0, columns + apart, rows + apart]) * self.step + start
-        red, green, blue = (
-            blur(own, apart / 3)
-            for own in picture.crop((frame / scale).tolist(), rows + apart, columns + apart)
-        )
-        tints = (
-            np.dstack([red - green, (red + green) / 2 - blue])
-            / ((red + green + blue) / 3 + 8)[..., None]
-        )
-        tints *= _COLOUR_WEIGHT / (np.abs(tints) + 0.5)
+        planes = picture.crop((frame / scale).tolist(), rows + apart, columns + apart)
+        red, green, blue = (blur(plane, apart / 3) for plane in planes)
+        brightness = (red + green + blue) / 3 + _DARK
+        tints = np.dstack([red - green, (red + green) / 2 - blue]) / brightness[..., None]
+        tints *= _COLOUR_WEIGHT / (np.abs(tints) + _HALF_SATURATION)
         for quarter, (y, x) in enumerate(((0, 0), (0, apart), (apart, 0), (apart, apart))):
             out[..., 128 + 2 * quarter : 130 + 2 * quarter] = tints[y : y + rows, x : x + columns]
+
+
+def _framed(plane: Floats) -> Floats:
+    """The plane with its edges repeated, as `_pool` needs it. np.pad is much slower."""
+    height, width = plane.shape
+    framed = np.empty((height + 2, width + 1 + WIDE), np.float32)
+    framed[1:-1, 1 : width + 1] = plane
+    framed[1:-1, 0] = plane[:, 0]
+    framed[1:-1, width + 1 :] = plane[:, -1:]
+    framed[0], framed[-1] = framed[1], framed[-2]
+    return framed

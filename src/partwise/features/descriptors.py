@@ -3,12 +3,12 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Annotated, Protocol
 
 import numpy as np
+from msgspec import Meta
 
 from partwise.core.arrays import Doubles, Floats, Ints
-from partwise.core.errors import require
 from partwise.core.kernel import kernel, step
 from partwise.core.lanes import (
     LANES,
@@ -27,13 +27,14 @@ from partwise.core.lanes import (
     store,
     total,
 )
+from partwise.features.checked import CheckedExtractor
 from partwise.features.orientation import BINS_IN_HALF_TURN, angle_in_bins
 from partwise.imaging.scale_space import ScaleSpace
 
 WIDTH_IN_SIGMAS = 12  # of the square that a descriptor covers
 _SIDE = WIDE + 2  # sixteen samples, and a frame for their gradients
-_DIRECTIONS = 36
-_FLAT = 1e-2
+_DIRECTIONS = 36  # bins in which a keypoint's angle is sought
+_FLAT = 1e-2  # the length of a raw descriptor, below which it is zero
 
 
 class Descriptor(Protocol):
@@ -58,9 +59,8 @@ def direction_votes(position: float, magnitude: float) -> Lanes:
 def _direction_histograms(patches: Floats, window: Floats, polar: Floats, out: Floats) -> None:
     for index in range(len(patches)):
         for y in range(WIDE):
-            magnitude, position = polar_gradients(
-                patches, (index * _SIDE + y + 1) * _SIDE + 1, _SIDE, _DIRECTIONS
-            )
+            start = (index * _SIDE + y + 1) * _SIDE + 1
+            magnitude, position = polar_gradients(patches, start, _SIDE, _DIRECTIONS)
             store(polar, y * WIDE, magnitude * load_wide(window, y * WIDE))
             store(polar, (WIDE + y) * WIDE, minimum(maximum(position + 0.5, 0), _DIRECTIONS))
         for pixel in range(WIDE * WIDE):
@@ -82,9 +82,8 @@ def dominant_angles(space: ScaleSpace, keypoints: Doubles) -> tuple[Ints, Double
     spacing = 0.6
     patches = space.patches(keypoints, np.zeros(len(keypoints)), _SIDE, spacing)
     counts = np.zeros((len(keypoints), _DIRECTIONS + 1), np.float32)
-    _direction_histograms(
-        patches, _gaussian_window(1.5 / spacing), np.empty(2 * WIDE * WIDE, np.float32), counts
-    )
+    polar = np.empty(2 * WIDE * WIDE, np.float32)
+    _direction_histograms(patches, _gaussian_window(1.5 / spacing), polar, counts)
     counts[:, 0] += counts[:, -1]
     here = counts[:, :-1]
     for _ in range(2):
@@ -104,18 +103,16 @@ def _sift(patches: Floats, shares: Floats, polar: Floats, out: Floats) -> None:
     """The eight directions are the lanes. ``shares[i, c]`` is sample i's weight in cell c."""
     for index in range(len(patches)):
         for y in range(WIDE):
-            magnitude, position = polar_gradients(
-                patches, (index * _SIDE + y + 1) * _SIDE + 1, _SIDE, LANES
-            )
+            start = (index * _SIDE + y + 1) * _SIDE + 1
+            magnitude, position = polar_gradients(patches, start, _SIDE, LANES)
             store(polar, y * WIDE, magnitude)
             store(polar, (WIDE + y) * WIDE, position)
         first = index * 128
         for y in range(WIDE):
             a = b = c = d = splat(0)
             for x in range(WIDE):
-                vote = direction_votes(
-                    peek(polar, (WIDE + y) * WIDE + x), peek(polar, y * WIDE + x)
-                )
+                pixel = y * WIDE + x
+                vote = direction_votes(peek(polar, WIDE * WIDE + pixel), peek(polar, pixel))
                 a, b = a + vote * peek(shares, 4 * x), b + vote * peek(shares, 4 * x + 1)
                 c, d = c + vote * peek(shares, 4 * x + 2), d + vote * peek(shares, 4 * x + 3)
             for row in range(4):
@@ -144,6 +141,11 @@ class SIFT:
     References
     ----------
     Lowe, "Distinctive Image Features from Scale-Invariant Keypoints", IJCV 60(2), 2004.
+
+    Examples
+    --------
+    >>> pw.LocalFeatures(descriptor=pw.SIFT())(pw.as_image("photo.png")).descriptors.shape[1]
+    128
     """
 
     def __call__(self, space: ScaleSpace, keypoints: Doubles, angles: Doubles) -> Floats:
@@ -161,20 +163,28 @@ def describe_patches(patches: Floats) -> Floats:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NormalisedPatch:
+class NormalisedPatch(CheckedExtractor):
     """The grey values themselves: ``(p - mean p) / |p - mean p|``.
 
     The dot product of two is their normalised correlation.
 
+    Parameters
+    ----------
+    side : int, default 11
+        Samples along each side of the square, from 2 to 64.
+
     References
     ----------
     Agarwal and Roth, "Learning a Sparse Representation for Object Detection", ECCV 2002.
+
+    Examples
+    --------
+    >>> extractor = pw.LocalFeatures(descriptor=pw.NormalisedPatch())
+    >>> extractor(pw.as_image("photo.png")).descriptors.shape[1]
+    121
     """
 
-    side: int = 11
-
-    def __post_init__(self) -> None:
-        require(self.side in range(2, 65), f"side is {self.side}, but it must be 2 to 64.")
+    side: Annotated[int, Meta(ge=2, le=64)] = 11
 
     def __call__(self, space: ScaleSpace, keypoints: Doubles, angles: Doubles) -> Floats:
         patches = space.patches(keypoints, angles, self.side, WIDTH_IN_SIGMAS / self.side)

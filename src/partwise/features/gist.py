@@ -8,9 +8,11 @@ from partwise.core.arrays import Floats
 from partwise.imaging.filters import as_grey, blur
 from partwise.imaging.octaves import Octaves
 
-_SIDE, _MARGIN, _GRID = 96, 16, 4
-_SCALES, _DIRECTIONS = 4, 8
-GIST_LENGTH = _SCALES * _DIRECTIONS * _GRID**2
+_SIDE = 96  # pixels, to which every picture is resized
+_MARGIN = 16  # mirrored pixels, so that the filters do not wrap round
+_GRID = 4  # cells along each side
+_SCALES = 4
+_DIRECTIONS = 8
 
 
 @functools.cache
@@ -18,9 +20,8 @@ def _gabor_spectra() -> Floats:
     frequencies = np.fft.fftfreq(_SIDE + 2 * _MARGIN)
     plane = frequencies + 1j * frequencies[:, None]
     peaks = 0.3 / 1.85 ** np.arange(_SCALES)[:, None, None, None]
-    turned = np.angle(
-        plane * np.exp(-1j * np.pi * np.arange(_DIRECTIONS) / _DIRECTIONS)[:, None, None]
-    )
+    directions = np.exp(-1j * np.pi * np.arange(_DIRECTIONS) / _DIRECTIONS)
+    turned = np.angle(plane * directions[:, None, None])
     spectra = np.exp(-3.5 * (np.abs(plane) / peaks - 1) ** 2 - 2 * np.pi * turned**2)
     return spectra.reshape(-1, *plane.shape).astype(np.float32)
 
@@ -42,6 +43,5 @@ def gist(image: Floats) -> Floats:
     plane /= 0.2 + np.sqrt(blur(plane * plane, 4))
     responses = fft.ifft2(fft.fft2(np.pad(plane, _MARGIN, mode="symmetric")) * _gabor_spectra())
     energies = np.abs(responses[:, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN])
-    return (
-        energies.reshape(-1, _GRID, _SIDE // _GRID, _GRID, _SIDE // _GRID).mean(axis=(2, 4)).ravel()
-    )
+    cells = energies.reshape(-1, _GRID, _SIDE // _GRID, _GRID, _SIDE // _GRID)
+    return cells.mean(axis=(2, 4)).ravel()

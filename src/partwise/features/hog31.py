@@ -147,17 +147,22 @@ class HOG31:
 
     Parameters
     ----------
-    cell_size : int
-        Side of a cell in pixels; even.
-    interpolate : bool
+    cell_size : int, default 8
+        Side of a cell in pixels; even, from 2 to 32.
+    interpolate : bool, default True
         Share each gradient between the two nearest orientations. The paper takes the nearest.
-    gamma : bool
+    gamma : bool, default False
         Take the square root of intensities first. The paper does not.
 
     References
     ----------
     Felzenszwalb, Girshick, McAllester and Ramanan, "Object Detection with Discriminatively
     Trained Part-Based Models", PAMI 32(9), 2010, section 6.
+
+    Examples
+    --------
+    >>> pw.HOG31()(pw.as_image("photo.png")).shape
+    (20, 25, 31)
     """
 
     cell_size: int = 8
@@ -169,6 +174,7 @@ class HOG31:
 
     @property
     def mirror(self) -> Ints:
+        """The order of channels that describes the mirrored picture."""
         signed = (_UNSIGNED - np.arange(_SIGNED)) % _SIGNED
         unsigned = _SIGNED + -np.arange(_UNSIGNED) % _UNSIGNED
         return np.concatenate([signed, unsigned, _ENERGIES + np.array([1, 0, 3, 2])])

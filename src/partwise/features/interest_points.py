@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Annotated, Protocol
 
 import numpy as np
+from msgspec import Meta
 
 from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.errors import require
@@ -20,11 +21,14 @@ from partwise.core.lanes import (
     prefetch,
     where,
 )
+from partwise.features.checked import CheckedExtractor
 from partwise.imaging.filters import blur
 from partwise.imaging.peaks import find_peaks, peak_offsets
 from partwise.imaging.scale_space import INTERVALS, ScaleSpace, sigma_of
 
-_BORDER = 5
+_BORDER = 5  # pixels of an octave's edge in which no extremum is sought
+
+_Sigma = Annotated[float, Meta(gt=0)]
 
 
 class Sampler(Protocol):
@@ -50,25 +54,17 @@ def _find_extrema(levels: Floats, floor: float, out: Ints) -> int:
                 prefetch(levels, at + area + 3 * width)
                 if not lane_bits(size > floor):
                     continue
-                rival = maximum(
-                    sign * _differences(levels, at - 1, area),
-                    sign * _differences(levels, at + 1, area),
-                )
+                rival = maximum(sign * _differences(levels, at - 1, area), floor)
+                rival = maximum(rival, sign * _differences(levels, at + 1, area))
                 rival = maximum(rival, sign * _differences(levels, at - width, area))
-                rival = maximum(
-                    maximum(rival, floor), sign * _differences(levels, at + width, area)
-                )
+                rival = maximum(rival, sign * _differences(levels, at + width, area))
                 # Most runs of lanes are settled by these four neighbours.
                 if not lane_bits(size > rival):
                     continue
                 for neighbour in range(27):
                     if neighbour != 13:
-                        shift = (
-                            (neighbour // 9 - 1) * area
-                            + (neighbour // 3 % 3 - 1) * width
-                            + neighbour % 3
-                            - 1
-                        )
+                        dz, dy, dx = neighbour // 9 - 1, neighbour // 3 % 3 - 1, neighbour % 3 - 1
+                        shift = dz * area + dy * width + dx
                         rival = maximum(rival, sign * _differences(levels, at + shift, area))
                 winners = lane_bits(size > rival)
                 for lane in range(min(WIDE, width - _BORDER - x)):
@@ -82,9 +78,8 @@ def _fit_quadratics(levels: Floats, places: Ints) -> tuple[Doubles, Doubles, Dou
     """At rows of (level, row, column): the offset to the extremum, its value, and the Hessian."""
     pitches = np.array(levels.strides) // levels.itemsize
     around = np.mgrid[:4, :3, :3].reshape(3, -1).T - 1
-    cube = np.diff(
-        levels.take((places @ pitches)[:, None] + around @ pitches).reshape(-1, 4, 3, 3), axis=1
-    )
+    blurred = levels.take((places @ pitches)[:, None] + around @ pitches)
+    cube = np.diff(blurred.reshape(-1, 4, 3, 3), axis=1)
 
     def value(offset: Ints) -> Doubles:
         return cube[:, 1 + offset[0], 1 + offset[1], 1 + offset[2]].astype(np.float64)
@@ -96,16 +91,13 @@ def _fit_quadratics(levels: Floats, places: Ints) -> tuple[Doubles, Doubles, Dou
     for i, u in enumerate(axes):
         hessian[:, i, i] = value(u) + value(-u) - 2 * centre
         for j, v in enumerate(axes[:i]):
-            hessian[:, i, j] = hessian[:, j, i] = (
-                value(u + v) + value(-u - v) - value(u - v) - value(v - u)
-            ) / 4
+            mixed = value(u + v) + value(-u - v) - value(u - v) - value(v - u)
+            hessian[:, i, j] = hessian[:, j, i] = mixed / 4
     # Cramer's rule is several times faster than a solver at this size.
     adjugate = np.cross(hessian[:, [1, 2, 0]], hessian[:, [2, 0, 1]])
     determinant = np.einsum("ni,ni->n", hessian[:, 0], adjugate[:, 0])
-    offsets = (
-        -np.einsum("nij,nj->ni", adjugate, gradient)
-        / np.where(determinant, determinant, 1e-30)[:, None]
-    )
+    divisor = np.where(determinant, determinant, 1e-30)
+    offsets = -np.einsum("nij,nj->ni", adjugate, gradient) / divisor[:, None]
     return offsets, centre + 0.5 * np.sum(gradient * offsets, axis=1), hessian
 
 
@@ -113,11 +105,22 @@ def _fit_quadratics(levels: Floats, places: Ints) -> tuple[Doubles, Doubles, Dou
 class DoG:
     """Blobs: extrema over space and scale of ``L(k sigma) - L(sigma)``, placed by a quadratic fit.
 
-    Those under ``contrast`` grey levels, or with curvatures more than ``edge_ratio`` apart, go.
+    Parameters
+    ----------
+    contrast : float, default 3.4
+        The least response, in grey levels.
+    edge_ratio : float, default 10
+        The most by which the two curvatures may differ; beyond it a blob is an edge.
 
     References
     ----------
     Lowe, "Distinctive Image Features from Scale-Invariant Keypoints", IJCV 60(2), 2004.
+
+    Examples
+    --------
+    >>> extractor = pw.LocalFeatures(points=pw.DoG(), upright=True)
+    >>> len(extractor(pw.as_image("photo.png")).points) > 0
+    True
     """
 
     contrast: float = 3.4
@@ -135,9 +138,8 @@ class DoG:
             trace = hessian[:, 1, 1] + hessian[:, 2, 2]
             determinant = hessian[:, 1, 1] * hessian[:, 2, 2] - hessian[:, 1, 2] ** 2
             round_enough = trace**2 * self.edge_ratio < (self.edge_ratio + 1) ** 2 * determinant
-            kept = (
-                round_enough & (np.abs(values) >= self.contrast) & (np.abs(offsets).max(axis=1) < 1)
-            )
+            strong = np.abs(values) >= self.contrast
+            kept = round_enough & strong & (np.abs(offsets).max(axis=1) < 1)
             keypoints.append(space.to_picture(octave, (places + offsets)[kept]))
         return np.concatenate(keypoints)
 
@@ -149,19 +151,20 @@ def _harris(plane: Floats, sigma: float) -> Floats:
 
 
 def _hessian(plane: Floats, sigma: float) -> Floats:
-    p = np.pad(plane, 1, mode="edge")
-    xx, yy = p[1:-1, 2:] + p[1:-1, :-2] - 2 * plane, p[2:, 1:-1] + p[:-2, 1:-1] - 2 * plane
-    xy = (p[2:, 2:] + p[:-2, :-2] - p[2:, :-2] - p[:-2, 2:]) / 4
+    padded = np.pad(plane, 1, mode="edge")
+    xx = padded[1:-1, 2:] + padded[1:-1, :-2] - 2 * plane
+    yy = padded[2:, 1:-1] + padded[:-2, 1:-1] - 2 * plane
+    xy = (padded[2:, 2:] + padded[:-2, :-2] - padded[2:, :-2] - padded[:-2, 2:]) / 4
     return sigma**2 * np.sqrt(np.maximum(xx * yy - xy * xy, 0))
 
 
 def _spatial_peaks(response: Floats, level: int, floor: float) -> tuple[Ints, Doubles]:
     """Flat indices of the peaks, and their (level, row, column) to a fraction of a pixel."""
-    width, peaks = response.shape[1], find_peaks(response[None], floor)
+    width = response.shape[1]
+    peaks = find_peaks(response[None], floor)
     rows = peaks // width + peak_offsets(response, peaks, width)
-    return peaks, np.column_stack(
-        [np.full(len(peaks), level), rows, peaks % width + peak_offsets(response, peaks, 1)]
-    )
+    columns = peaks % width + peak_offsets(response, peaks, 1)
+    return peaks, np.column_stack([np.full(len(peaks), level), rows, columns])
 
 
 def _select_scales(
@@ -186,9 +189,20 @@ class Harris:
 
     ``contrast`` bounds the fourth root of that, which is in grey levels.
 
+    Parameters
+    ----------
+    contrast : float, default 3
+        The least response, in grey levels.
+
     References
     ----------
     Harris and Stephens, "A Combined Corner and Edge Detector", Alvey Vision Conference, 1988.
+
+    Examples
+    --------
+    >>> extractor = pw.LocalFeatures(points=pw.Harris(), upright=True)
+    >>> len(extractor(pw.as_image("photo.png")).points) > 0
+    True
     """
 
     contrast: float = 3.0
@@ -204,9 +218,20 @@ class Harris:
 class HarrisLaplace:
     """`Harris` corners of every level, at the scale where the Laplacian peaks.
 
+    Parameters
+    ----------
+    contrast : float, default 3
+        The least response, in grey levels.
+
     References
     ----------
     Mikolajczyk and Schmid, "Scale & Affine Invariant Interest Point Detectors", IJCV 60(1), 2004.
+
+    Examples
+    --------
+    >>> extractor = pw.LocalFeatures(points=pw.HarrisLaplace(), upright=True)
+    >>> len(extractor(pw.as_image("photo.png")).points) > 0
+    True
     """
 
     contrast: float = 3.0
@@ -219,9 +244,20 @@ class HarrisLaplace:
 class HessianLaplace:
     """Blobs: peaks of ``sigma^2 sqrt(Lxx Lyy - Lxy^2)``, at the scale where the Laplacian peaks.
 
+    Parameters
+    ----------
+    contrast : float, default 4
+        The least response, in grey levels.
+
     References
     ----------
     Mikolajczyk et al., "A Comparison of Affine Region Detectors", IJCV 65(1), 2005.
+
+    Examples
+    --------
+    >>> extractor = pw.LocalFeatures(points=pw.HessianLaplace(), upright=True)
+    >>> len(extractor(pw.as_image("photo.png")).points) > 0
+    True
     """
 
     contrast: float = 4.0
@@ -232,7 +268,22 @@ class HessianLaplace:
 
 @dataclass(frozen=True, kw_only=True)
 class DenseSampling:
-    """A grid for each sigma, with points ``spacing`` sigmas apart."""
+    """A grid for each sigma, with points ``spacing`` sigmas apart.
+
+    Parameters
+    ----------
+    sigmas : tuple of float, default (1.6, 2.26, 3.2)
+        The scales, in pixels. A feature is 12 sigmas wide.
+    spacing : float, default 3
+        Sigmas between points, which must come to a pixel or more.
+
+    Examples
+    --------
+    >>> points = pw.DenseSampling(sigmas=(4,), spacing=10)
+    >>> extractor = pw.LocalFeatures(points=points, upright=True)
+    >>> len(extractor(pw.as_image("photo.png")).points)
+    20
+    """
 
     sigmas: tuple[float, ...] = (1.6, 2.26, 3.2)
     spacing: float = 3.0
@@ -247,25 +298,34 @@ class DenseSampling:
         grids = []
         for sigma in self.sigmas:
             gap = sigma * self.spacing
-            y, x = np.mgrid[gap / 2 : space.height : gap, gap / 2 : space.width : gap].reshape(
-                2, -1
-            )
-            grids.append(np.column_stack([x, y, np.full(len(x), sigma)]))
+            y, x = np.mgrid[gap / 2 : space.height : gap, gap / 2 : space.width : gap]
+            grids.append(np.column_stack([x.ravel(), y.ravel(), np.full(x.size, sigma)]))
         return np.concatenate(grids)
 
 
 @dataclass(frozen=True, kw_only=True)
-class RandomSampling:
-    """``count`` points, uniform in place and in log sigma. A seed and a size fix them."""
+class RandomSampling(CheckedExtractor):
+    """``count`` points, uniform in place and in log sigma. A seed and a size fix them.
 
-    count: int = 1000
-    sigmas: tuple[float, float] = (1.6, 6.4)
+    Parameters
+    ----------
+    count : int, default 1000
+        Points in each picture.
+    sigmas : (float, float), default (1.6, 6.4)
+        The range of scales, in pixels. A feature is 12 sigmas wide.
+    seed : int, default 0
+        Fixes the points.
+
+    Examples
+    --------
+    >>> extractor = pw.LocalFeatures(points=pw.RandomSampling(count=50), upright=True)
+    >>> len(extractor(pw.as_image("photo.png")).points)
+    50
+    """
+
+    count: Annotated[int, Meta(ge=0, le=10**7)] = 1000
+    sigmas: tuple[_Sigma, _Sigma] = (1.6, 6.4)
     seed: int = 0
-
-    def __post_init__(self) -> None:
-        require(
-            0 <= self.count <= 10**7 and min(self.sigmas) > 0, "count or sigmas are out of range."
-        )
 
     def __call__(self, space: ScaleSpace) -> Doubles:
         x, y, share = np.random.default_rng(self.seed).random((3, self.count))

@@ -18,7 +18,15 @@ _BAND_PIXELS = 2_500_000
 
 
 class Channels(np.ndarray):
-    """Pixels (height, width, channels) whose last channel is never opacity."""
+    """Pixels (height, width, channels) whose last channel is never opacity.
+
+    It is a kind of NumPy array: mark one with ``array.view(pw.Channels)``.
+
+    Examples
+    --------
+    >>> pw.as_image(np.zeros((9, 9, 4), np.uint8).view(pw.Channels)).shape
+    (4, 9, 9)
+    """
 
 
 @dataclass(frozen=True)

@@ -12,16 +12,10 @@ from partwise.core.dataset import ImageLike
 from partwise.imaging.decode import Planes, open_planes
 from partwise.imaging.filters import as_grey
 from partwise.imaging.resample import TAPS, resize_gently, sample_patches
+from partwise.imaging.tiling import cut_axis
 
-_EAGER_PIXELS = 8_000_000
+_EAGER_PIXELS = 8_000_000  # up to which a whole picture becomes floats at once
 _BAND = 128  # rows
-
-
-def _bands(height: int, first: int = _BAND) -> list[tuple[int, int]]:
-    """Tops and heights. A thin first band lets a test fail early."""
-    return [(0, min(first, height))] + [
-        (top, min(_BAND, height - top)) for top in range(first, height, _BAND)
-    ]
 
 
 class Octaves:
@@ -60,10 +54,9 @@ class Octaves:
 
     def is_blank(self) -> bool:
         values = self._images[0]
-        return all(
-            (values[:, top : top + rows] == values[:, :1, :1]).all()
-            for top, rows in _bands(self.height, 1)
-        )
+        first_row = cut_axis(0, 1, 1)  # most pictures fail on it alone
+        bands = first_row + cut_axis(1, self.height, _BAND)
+        return all((values[:, band.start : band.stop] == values[:, :1, :1]).all() for band in bands)
 
     def grey(self) -> "Octaves":
         if self.channels == 1:
@@ -71,8 +64,9 @@ class Octaves:
         if not self._stored:
             return Octaves(as_grey(self.planes)[None])
         grey = aligned_empty(1, self.height, self.width)
-        for top, rows in _bands(self.height):
-            grey[0, top : top + rows] = as_grey(self.resize(1, rows, self.width, 0, top))
+        for band in cut_axis(0, self.height, _BAND):
+            planes = self.resize(1, band.length, self.width, 0, band.start)
+            grey[0, band.start : band.stop] = as_grey(planes)
         return Octaves(grey)
 
     def _halved(self, times: int) -> Floats:
@@ -83,24 +77,20 @@ class Octaves:
                 last = len(self._images) - 1
                 height, width = ((side + 1) // 2 for side in self._images[last].shape[1:])
                 if self._stored and not last:
-                    self._images.append(self._read(0, 2, 2, 0, 0, height, width))
+                    halved = self._read(0, 2, 2, 0, 0, height, width)
                 else:
-                    self._images.append(
-                        resize_gently(self._images[last], 2, 2, 0, 0, height, width)
-                    )
+                    halved = resize_gently(self._images[last], 2, 2, 0, 0, height, width)
+                self._images.append(halved)
         return self._images[times]
 
     def _part(self, box: Sequence[float]) -> tuple[Floats, int, int]:
         """The stored pixels in and near a box, as floats, and their left and top."""
         assert self._stored
-        left, top = (
-            min(max(math.floor(start) - TAPS, 0), side - 1)
-            for start, side in zip(box, (self.width, self.height), strict=False)
-        )
-        right, bottom = (
-            max(math.ceil(end) + TAPS, low + 1)
-            for end, low in zip(box[2:], (left, top), strict=True)
-        )
+        x0, y0, x1, y1 = box
+        left = min(max(math.floor(x0) - TAPS, 0), self.width - 1)
+        top = min(max(math.floor(y0) - TAPS, 0), self.height - 1)
+        right = max(math.ceil(x1) + TAPS, left + 1)
+        bottom = max(math.ceil(y1) + TAPS, top + 1)
         return self._stored.part(left, top, right, bottom).whole(), left, top
 
     def _read(
@@ -117,11 +107,12 @@ class Octaves:
             return resize_gently(self._halved(times), across, along, left, top, height, width)
         # In bands, the floats that are read stay in the processor's cache.
         out = aligned_empty(self.channels, height, width)
-        for row, rows in _bands(height):
-            start = top + row * along
-            part, x, y = self._part((left, start, left + width * across, start + rows * along))
-            out[:, row : row + rows] = resize_gently(
-                part, across, along, left - x, start - y, rows, width
+        for band in cut_axis(0, height, _BAND):
+            start = top + band.start * along
+            stop = start + band.length * along
+            part, x, y = self._part((left, start, left + width * across, stop))
+            out[:, band.start : band.stop] = resize_gently(
+                part, across, along, left - x, start - y, band.length, width
             )
         return out
 
@@ -167,7 +158,8 @@ class Octaves:
         """The image with what lay at ``angle`` upright, and the matrix from its points to ours."""
         if not angle:
             return self, np.eye(2, 3)
-        turn, size = rotation(angle), np.array([self.width, self.height])
+        turn = rotation(angle)
+        size = np.array(self.size)
         extent = np.ceil(size @ np.abs(turn) - 1e-6)
         matrix = np.column_stack([turn, size / 2 - turn @ extent / 2])
         upright = Octaves(self.warp(matrix[None], int(extent[1]), int(extent[0])))
@@ -179,13 +171,5 @@ class Octaves:
         x0, y0, x1, y1 = box
         across, along = (x1 - x0) / width, (y1 - y0) / height
         times = max(0, math.ceil(math.log2(max(across, along)) - 1 - 1e-9))
-        shrink = 0.5**times
-        return self._read(
-            times,
-            across * shrink,
-            along * shrink,
-            x0 * shrink,
-            y0 * shrink,
-            height,
-            width,
-        )
+        across, along, left, top = (length / 2**times for length in (across, along, x0, y0))
+        return self._read(times, across, along, left, top, height, width)

@@ -55,7 +55,8 @@ def choose_scale(values: NDArray[Any]) -> Scale:
     clips = (low, high) != extremes
     if white:
         return Scale(0, white, clips)
-    span, black = high - low, min(low, 0)
+    span = high - low
+    black = min(low, 0)
     white = white_level(high - black)
     if not span or span >= _LEAST_CONTRAST * white:
         return Scale(black, black + white, clips)
@@ -96,7 +97,8 @@ def _range_between(values: NDArray[Any], floor: float, ceiling: float) -> tuple[
 
 def _bulk(sample: Doubles) -> tuple[float, float]:
     """The range of a sample without its tails."""
-    ordered, tail = np.sort(sample), int(_TAIL * len(sample))
+    ordered = np.sort(sample)
+    tail = int(_TAIL * len(sample))
     return float(ordered[tail]), float(ordered[-1 - tail])
 
 

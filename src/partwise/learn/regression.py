@@ -53,7 +53,7 @@ def fit_logistic(
     ``prior`` and ``strength`` are one number for all weights, or one for each.
     """
     steps = steps or (8 if strength is None else 12)
-    design = np.column_stack([rows, np.ones(len(rows))])
+    design: Doubles = np.column_stack([rows, np.ones(len(rows))])
     weights = np.zeros(design.shape[1])
     ridge = np.eye(len(weights)) * (_RIDGE_A_ROW * len(rows) if strength is None else strength)
     for _ in range(steps):

@@ -1,6 +1,7 @@
 """Kernels between histograms and between sets, and explicit maps that stand in for them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,8 +12,8 @@ from partwise.core.kernel import kernel, step
 from partwise.core.lanes import WIDE, Lanes, load_wide, minimum, peek, splat_wide, store
 from partwise.core.workers import parallel_map
 
-_BLOCK = 4 * WIDE
-_MAP_STEPS = {"chi2": 0.5, "intersection": 0.8}
+_BLOCK = 4 * WIDE  # histograms that are compared with each row at once
+_MAP_STEPS = {"chi2": 0.5, "intersection": 0.8}  # between the frequencies of an explicit map
 
 
 @step
@@ -42,6 +43,19 @@ def histogram_kernel(
 ) -> Floats:
     """``K[i, j] = sum_w min(a, b)``, or ``sum_w 2 a b / (a + b)`` for "chi2", of non-negative rows.
 
+    Parameters
+    ----------
+    left, right : arrays of shape (n, words) and (m, words)
+        The histograms.
+    kind : {"intersection", "chi2"}, default "intersection"
+        The kernel.
+    jobs : int, optional
+        Threads. Default: the cores available to the process.
+
+    Returns
+    -------
+    float32 ndarray of shape (n, m)
+
     References
     ----------
     Swain and Ballard, "Color Indexing", IJCV 7(1), 1991.
@@ -65,20 +79,19 @@ def histogram_kernel(
     )
     places = np.flatnonzero(rows)
     starts = np.searchsorted(places, np.arange(len(rows) + 1) * rows.shape[1])
-    columns, values = places % max(rows.shape[1], 1), rows.take(places)
+    columns = places % max(rows.shape[1], 1)
+    values = rows.take(places)
 
     def compare(first: int) -> Floats:
-        some, block = others[first : first + _BLOCK], aligned_zeros(rows.shape[1], _BLOCK)
-        block[:, : len(some)], out = some.T, aligned_empty(len(rows), _BLOCK)
+        histograms = others[first : first + _BLOCK]
+        block = aligned_zeros(rows.shape[1], _BLOCK)
+        block[:, : len(histograms)] = histograms.T
+        out = aligned_empty(len(rows), _BLOCK)
         _compare(starts, columns, values, block, kind == "chi2", out)
-        return out[:, : len(some)]
+        return out[:, : len(histograms)]
 
-    return np.hstack(
-        [
-            np.empty((len(rows), 0), np.float32),
-            *parallel_map(compare, range(0, len(others), _BLOCK), jobs),
-        ]
-    )
+    blocks = parallel_map(compare, range(0, len(others), _BLOCK), jobs)
+    return np.hstack([np.empty((len(rows), 0), np.float32), *blocks])
 
 
 def explicit_map(rows: Floats, kind: str) -> Floats:
@@ -112,31 +125,53 @@ def pyramid_match_kernel(
     intersection of two sets' histograms, ``K = sum_i (I_i - I_(i-1)) / 2 ** i``, divided by the
     root of the product of the sets' sizes. It suits descriptors of a few dimensions, as after PCA.
 
+    Parameters
+    ----------
+    left, right : lists of arrays of shape (points, d)
+        The sets.
+    finest : float
+        The side of a bin at level 0.
+
+    Returns
+    -------
+    ndarray of shape (len(left), len(right))
+
     References
     ----------
     Grauman and Darrell, "The Pyramid Match Kernel", ICCV 2005.
-    """
-    from scipy import sparse
 
-    sets = [np.asarray(own, np.float64) for own in (*left, *right)]
+    Examples
+    --------
+    >>> pw.pyramid_match_kernel([[[0], [4]]], [[[0], [5]]], finest=1)
+    array([[0.75]])
+    """
+    sets = [np.asarray(points, np.float64) for points in (*left, *right)]
     require(
-        finest > 0 and len({own.shape[1:] for own in sets}) == 1,
+        finest > 0 and len({points.shape[1:] for points in sets}) == 1,
         "Sets need one shape (n, d), and finest must be positive.",
     )
-    points, counts = np.concatenate(sets), np.array([len(own) for own in sets])
+    points = np.concatenate(sets)
     require(np.isfinite(points).all(), "Points must be finite.")
-    owners, bins = np.repeat(np.arange(len(sets)), counts), (points // finest).astype(np.int64)
+    counts = np.array(list(map(len, sets)))
+    owners = np.repeat(np.arange(len(sets)), counts)
+    bins = (points // finest).astype(np.int64)
     bins -= bins.min(axis=0, initial=np.iinfo(np.int64).max)
-    total, before = np.zeros((len(left), len(right))), 0
+    total = np.zeros((len(left), len(right)))
+    matched_before = 0
     for level in range(int(bins.max(initial=0)).bit_length() + 1 if len(points) else 0):
-        cells = np.unique(bins >> level, axis=0, return_inverse=True)[1].ravel()
-        # With a column for the k-th point of a set in each bin, a product is an intersection.
-        keys = np.sort(cells * len(sets) + owners)
-        ranks = np.arange(len(keys)) - np.searchsorted(keys, keys)
-        columns = np.searchsorted(keys, keys // len(sets) * len(sets)) + ranks
-        matrix = sparse.csr_array(
-            (np.ones(len(keys)), (keys % len(sets), columns)), (len(sets), len(keys))
-        )
-        shared = (matrix[: len(left)] @ matrix[len(left) :].T).toarray()
-        total, before = total + (shared - before) / 2**level, shared
+        codes = _unary_histograms(bins >> level, owners, len(sets))
+        matched = (codes[: len(left)] @ codes[len(left) :].T).toarray()
+        total += (matched - matched_before) / 2**level
+        matched_before = matched
     return total / np.sqrt(np.outer(counts[: len(left)], counts[len(left) :]).clip(1))
+
+
+def _unary_histograms(bins: Ints, owners: Ints, sets: int) -> Any:
+    """With a column for the k-th point of a set in each bin, a product is an intersection."""
+    from scipy import sparse
+
+    cells = np.unique(bins, axis=0, return_inverse=True)[1].ravel()
+    keys = np.sort(cells * sets + owners)
+    ranks = np.arange(len(keys)) - np.searchsorted(keys, keys)
+    columns = np.searchsorted(keys, keys // sets * sets) + ranks
+    return sparse.csr_array((np.ones(len(keys)), (keys % sets, columns)), (sets, len(keys)))
