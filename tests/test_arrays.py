@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from partwise.core import arrays
 from partwise.core.arrays import aligned_empty, aligned_zeros
 
 
-def test_a_block_is_lent_again_only_after_its_last_view_is_gone():
+def test_a_block_is_lent_again_only_after_its_last_view_is_gone(monkeypatch):
+    monkeypatch.setattr(arrays, "_free_blocks", {size: [None] for size in arrays._BLOCK_SIZES})
     array = aligned_zeros(300, 400)
     address = array.ctypes.data
     view = np.asarray(array[:10].T.view(np.int32))

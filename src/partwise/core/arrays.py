@@ -1,9 +1,9 @@
 """Names for the few array types that kernels see, and their allocation."""
 
+import bisect
 import ctypes
 import math
 import weakref
-from collections import deque
 from collections.abc import Iterable
 
 import numpy as np
@@ -16,26 +16,30 @@ Bools = NDArray[np.bool_]
 
 _CACHE_LINE = 64  # bytes
 _LARGEST_KEPT_BLOCK = 31 << 20  # bytes; glibc adapts to blocks of up to 32 MB
-_RECYCLED_BITS = range(18, 24)  # blocks of 2 ** 18 to 2 ** 23 bytes are used again
-_BLOCKS_A_SIZE = 4  # that wait to be used again; under 64 MB in all
+# Four sizes to each doubling, from 160 kB to 4 MB, so that little of a block goes unused.
+_BLOCK_SIZES = [quarters << power for power in range(15, 20) for quarters in (5, 6, 7, 8)]
+_BLOCKS_A_SIZE = 2  # whether lent or free; 53 MB in all
 
-_free_blocks: dict[int, deque[NDArray[np.uint8]]] = {
-    bits: deque(maxlen=_BLOCKS_A_SIZE) for bits in _RECYCLED_BITS
+# None stands for a block that nobody has needed yet.
+_free_blocks: dict[int, list[NDArray[np.uint8] | None]] = {
+    capacity: [None] * _BLOCKS_A_SIZE for capacity in _BLOCK_SIZES
 }
 
 
 def _allocate(size: int) -> NDArray[np.uint8]:
     """The system would take back a pyramid's blocks, and each picture would fault them in anew."""
-    bits = size.bit_length()
-    if bits not in _free_blocks:
+    if not _BLOCK_SIZES[0] <= size <= _BLOCK_SIZES[-1]:
         return np.empty(size, np.uint8)
+    capacity = _BLOCK_SIZES[bisect.bisect_left(_BLOCK_SIZES, size)]
     try:
-        block = _free_blocks[bits].pop()
-    except IndexError:
-        block = np.empty(1 << bits, np.uint8)
+        block = _free_blocks[capacity].pop()
+    except IndexError:  # all are lent
+        return np.empty(size, np.uint8)
+    if block is None:
+        block = np.empty(capacity, np.uint8)
     # Every view keeps the loan alive, because NumPy looks for no base behind a memoryview.
     loan = np.frombuffer(block.data, np.uint8, size)
-    weakref.finalize(loan, _free_blocks[bits].append, block)
+    weakref.finalize(loan, _free_blocks[capacity].append, block)
     return loan
 
 
