@@ -1,0 +1,83 @@
+"""Accuracy on real pictures, which scikit-image ships. Nothing that is scored was trained on."""
+
+import numpy as np
+import pytest
+from PIL import Image
+from scenes import quick
+from skimage import data, feature, measure, morphology
+from scipy import ndimage
+
+import partwise as pw
+from partwise.core.methods import CLASSIFIERS, DETECTORS
+
+FACES = (255 * data.lfw_subset()[:100]).astype(np.uint8)
+
+
+def faces_in_scenes(faces, photographs, seed):
+    """Two faces a picture, on pieces of photographs that show none."""
+    rng, samples = np.random.default_rng(seed), []
+    for number, pair in enumerate(faces.reshape(-1, 2, 25, 25)):
+        photograph = Image.fromarray(photographs[number % len(photographs)]).convert("L")
+        left, top = rng.integers(np.subtract(photograph.size, (280, 180)))
+        picture = photograph.crop((left, top, left + 280, top + 180)).reduce(2)
+        boxes = []
+        for half, face in enumerate(pair):
+            side = int(rng.integers(32, 46))
+            x, y = int(70 * half + rng.integers(70 - side)), int(rng.integers(90 - side))
+            picture.paste(Image.fromarray(face).resize((side, side), Image.BICUBIC), (x, y))
+            boxes.append([x, y, x + side, y + side])
+        # The eyes and the mouth, where the crops' alignment puts them.
+        shares = np.array([[0.3, 0.35], [0.7, 0.35], [0.5, 0.75]])
+        points = [np.add(box[:2], shares * (box[2] - box[0])) for box in boxes]
+        samples.append(pw.Sample(np.array(picture), boxes, "face", points=points))
+    return samples
+
+
+@pytest.mark.parametrize("method", [name for name in DETECTORS if name != "constellation"])
+def test_faces_of_other_people_in_other_scenes(method):
+    train = faces_in_scenes(FACES[:60], [data.coffee(), data.rocket(), data.gravel()], 0)
+    test = faces_in_scenes(FACES[60:], [data.chelsea(), data.brick(), data.coins()], 1)
+    figures = pw.evaluate_detector(quick(method).fit(train), test).mean
+    print(method, figures.ap50, figures.f1)
+    assert figures.ap50 > 0.8
+    assert figures.f1 > 0.7
+
+
+def test_a_constellation_tells_faces_from_other_things():
+    def enlarged(crops):
+        return [np.array(Image.fromarray(crop).resize((75, 75), Image.BICUBIC)) for crop in crops]
+
+    faces = enlarged(FACES)
+    others = enlarged((255 * data.lfw_subset()[100:]).astype(np.uint8))
+    train = [pw.Sample(face, [[0, 0, 75, 75]]) for face in faces[:40]]
+    model = quick("constellation").fit(train + [pw.Sample(other) for other in others[:40]])
+    chances = np.array(list(model.presence_of(faces[60:] + others[60:])))
+    assert np.mean((chances > 0.5) == (np.arange(80) < 40)) > 0.85
+
+
+@pytest.mark.parametrize("method", ["hog", "dpm", "ism"])
+def test_coins_are_counted_from_a_few_others(method):
+    coins = data.coins()
+    filled = ndimage.binary_fill_holes(feature.canny(coins, 2, 10, 50) | (coins > 150))
+    regions = measure.regionprops(measure.label(morphology.opening(filled, morphology.disk(8))))
+    boxes = np.array([region.bbox for region in regions])[:, [1, 0, 3, 2]]
+    assert len(boxes) == 24
+    upper = boxes[:, 3] < 160
+    train = pw.Sample(coins[:160], boxes[upper], "coin")
+    test = pw.Sample(coins[160:], boxes[~upper] - [0, 160, 0, 160], "coin")
+    assert pw.evaluate_detector(quick(method).fit([train]), [test]).mean.f1 > 0.9
+
+
+def test_the_default_classifier_tells_textures_apart():
+    textures = {"brick": data.brick(), "grass": data.grass(), "gravel": data.gravel()}
+
+    def crops(top):
+        return [
+            pw.Sample(picture[y : y + 64, x : x + 64], [[0, 0, 64, 64]], name)
+            for name, picture in textures.items()
+            for y in (top, top + 64)
+            for x in range(0, 512, 64)
+        ]
+
+    model = pw.ImageClassifier.named(CLASSIFIERS[0]).fit(crops(0))
+    assert pw.evaluate_classifier(model, crops(384)).accuracy > 0.9
