@@ -142,7 +142,7 @@ def dpm(data: Path):
 def dpm_exact(data: Path):
     for name in COCO_SETS:
         model = copy.copy(_dpm_for(data, name))
-        model.exact, model.masks_ = True, []
+        model.exact, model.stages_ = True, ()
         yield (
             f"dpm --exact, {name}: AP50",
             f"{pw.evaluate_detector(model, split(data, name)[1]).mean.ap50:.3f}",

@@ -13,7 +13,7 @@ import partwise as pw
 from partwise.core.boxes import clip
 from partwise.evaluate.detection import folds_of, score_detections
 from partwise.evaluate.matching import RIGHT, match
-from partwise.methods.subwindow import detector as subwindow_detector
+from partwise.methods.subwindow import subwindow_detector as subwindow_detector
 from partwise.training.crops import stage_crops
 
 FLOOR_SLACKS = (0.0, 0.15, 0.3, 0.45, 0.6)

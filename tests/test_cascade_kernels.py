@@ -14,7 +14,7 @@ from scipy.stats import rankdata
 
 import partwise as pw
 from partwise.methods.cascade.grouping import group_windows
-from partwise.methods.schneiderman_kanade import detector as wavelets
+from partwise.methods.schneiderman_kanade import schneiderman_kanade_detector as wavelets
 from partwise.scanners.patches import haar
 from partwise.scanners.patches.boosting import BINS, best_stump, boost_once
 from partwise.scanners.patches.cascade import Cascade

@@ -12,7 +12,6 @@ import partwise as pw
 
 PACKAGE = Path(pw.__file__).parent
 MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path.name != "__init__.py"]
-SHARED_MODULE_NAMES = {"detector.py", "stage.py"}
 
 
 def public_methods(owner):
@@ -79,7 +78,7 @@ def repeated(named_paths):
 
 
 def test_no_two_modules_share_a_name():
-    names = [(path.name, path) for path in MODULES if path.name not in SHARED_MODULE_NAMES]
+    names = [(path.name, path) for path in MODULES]
     assert repeated(names) == {}
 
 

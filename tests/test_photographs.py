@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 from scenes import quick
-from skimage import data, feature, measure, morphology
 from scipy import ndimage
+from skimage import data, feature, measure, morphology
 
 import partwise as pw
 from partwise.core.methods import CLASSIFIERS, DETECTORS

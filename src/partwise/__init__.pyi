@@ -65,17 +65,17 @@ from .learn.classifiers import NaiveBayes as NaiveBayes
 from .learn.similarity import histogram_kernel as histogram_kernel
 from .learn.similarity import pyramid_match_kernel as pyramid_match_kernel
 from .learn.topics import TopicModel as TopicModel
-from .methods.cascade.detector import CascadeDetector as CascadeDetector
-from .methods.components.detector import ComponentDetector as ComponentDetector
-from .methods.constellation.detector import ConstellationModel as ConstellationModel
-from .methods.dpm.detector import DeformablePartModel as DeformablePartModel
-from .methods.hog.detector import HOGDetector as HOGDetector
-from .methods.ism.detector import ImplicitShapeModel as ImplicitShapeModel
+from .methods.cascade.cascade_detector import CascadeDetector as CascadeDetector
+from .methods.components.components_detector import ComponentDetector as ComponentDetector
+from .methods.constellation.constellation_detector import ConstellationModel as ConstellationModel
+from .methods.dpm.dpm_detector import DeformablePartModel as DeformablePartModel
+from .methods.hog.hog_detector import HOGDetector as HOGDetector
+from .methods.ism.ism_detector import ImplicitShapeModel as ImplicitShapeModel
 from .methods.objectness.objectness import Objectness as Objectness
 from .methods.objectness.objectness import propose as propose
-from .methods.pictorial.detector import PictorialStructure as PictorialStructure
-from .methods.rowley.detector import RowleyDetector as RowleyDetector
-from .methods.schneiderman_kanade.detector import (
+from .methods.pictorial.pictorial_detector import PictorialStructure as PictorialStructure
+from .methods.rowley.rowley_detector import RowleyDetector as RowleyDetector
+from .methods.schneiderman_kanade.schneiderman_kanade_detector import (
     SchneidermanKanadeDetector as SchneidermanKanadeDetector,
 )
 from .methods.shapes.correlation import match_template as match_template
@@ -86,8 +86,8 @@ from .methods.shapes.lines import find_lines as find_lines
 from .methods.shapes.lines import hough_lines as hough_lines
 from .methods.shapes.matches import Matches as Matches
 from .methods.subwindow.branch_and_bound import best_boxes as best_boxes
-from .methods.subwindow.detector import SubwindowDetector as SubwindowDetector
-from .methods.sung_poggio.detector import SungPoggioDetector as SungPoggioDetector
+from .methods.subwindow.subwindow_detector import SubwindowDetector as SubwindowDetector
+from .methods.sung_poggio.sung_poggio_detector import SungPoggioDetector as SungPoggioDetector
 from .plot.annotate import annotate as annotate
 from .plot.explain import explain as explain
 from .report.check import Check as Check

@@ -62,7 +62,7 @@ def demo(
 ) -> None:
     """Train a face detector on sample photographs, and try it on others."""
     from partwise.io.models import load
-    from partwise.methods.hog.detector import HOGDetector
+    from partwise.methods.hog.hog_detector import HOGDetector
     from partwise.plot.annotate import annotate, save_picture
 
     claim_model(output / "face.pw")

@@ -43,9 +43,13 @@ def _allocate(size: int) -> NDArray[np.uint8]:
     return loan
 
 
-def aligned_empty(*shape: int) -> Floats:
-    """Allocate on a cache line: a lane load that straddles two lines costs twice as much."""
-    spare = _allocate(int(math.prod(shape)) * 4 + _CACHE_LINE)
+def aligned_empty(*shape: int, lasting: bool = False) -> Floats:
+    """Allocate on a cache line: a lane load that straddles two lines costs twice as much.
+
+    A ``lasting`` array gets no recycled block, which may be twice its size.
+    """
+    size = int(math.prod(shape)) * 4 + _CACHE_LINE
+    spare = np.empty(size, np.uint8) if lasting else _allocate(size)
     address = ctypes.addressof(ctypes.c_char.from_buffer(spare.data))  # spare.ctypes is slow
     return np.ndarray(shape, np.float32, spare, -address % _CACHE_LINE)
 

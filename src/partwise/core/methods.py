@@ -5,17 +5,17 @@ from typing import Any
 
 # A method is imported only when it is used: scikit-learn alone would double a short run.
 DETECTORS = {
-    "hog": "methods.hog.detector:HOGDetector",
-    "dpm": "methods.dpm.detector:DeformablePartModel",
-    "components": "methods.components.detector:ComponentDetector",
-    "pictorial": "methods.pictorial.detector:PictorialStructure",
-    "ism": "methods.ism.detector:ImplicitShapeModel",
-    "cascade": "methods.cascade.detector:CascadeDetector",
-    "sung-poggio": "methods.sung_poggio.detector:SungPoggioDetector",
-    "rowley": "methods.rowley.detector:RowleyDetector",
-    "schneiderman-kanade": "methods.schneiderman_kanade.detector:SchneidermanKanadeDetector",
-    "subwindow": "methods.subwindow.detector:SubwindowDetector",
-    "constellation": "methods.constellation.detector:ConstellationModel",
+    "hog": "methods.hog.hog_detector:HOGDetector",
+    "dpm": "methods.dpm.dpm_detector:DeformablePartModel",
+    "components": "methods.components.components_detector:ComponentDetector",
+    "pictorial": "methods.pictorial.pictorial_detector:PictorialStructure",
+    "ism": "methods.ism.ism_detector:ImplicitShapeModel",
+    "cascade": "methods.cascade.cascade_detector:CascadeDetector",
+    "sung-poggio": "methods.sung_poggio.sung_poggio_detector:SungPoggioDetector",
+    "rowley": "methods.rowley.rowley_detector:RowleyDetector",
+    "schneiderman-kanade": "methods.schneiderman_kanade.schneiderman_kanade_detector:SchneidermanKanadeDetector",
+    "subwindow": "methods.subwindow.subwindow_detector:SubwindowDetector",
+    "constellation": "methods.constellation.constellation_detector:ConstellationModel",
 }
 DEFAULT_DETECTOR = "dpm"
 CLASSIFIERS = ("fisher", "vlad", "spm", "bow", "gist", "naive-bayes", "plsa", "lda")  # best first
@@ -27,9 +27,9 @@ METHODS = DETECTORS | {
 
 
 STAGES = {
-    "rescore": "stages.rescore.stage:Rescoring",
-    "outline": "stages.outline.stage:Outlining",
-    "landmarks": "stages.landmarks.stage:LandmarkPlacing",
+    "rescore": "stages.rescore.rescore_stage:Rescoring",
+    "outline": "stages.outline.outline_stage:Outlining",
+    "landmarks": "stages.landmarks.landmarks_stage:LandmarkPlacing",
 }
 
 

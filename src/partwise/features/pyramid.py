@@ -68,7 +68,11 @@ class Pyramid:
 
     def keep(self) -> None:
         """Compute every tile now, for repeated scans, and let go of the picture."""
-        self._grids = [self.grid(index) for index in range(len(self.tiles))]
+        shapes = [(tile.rows, tile.columns, self.space.depth) for tile in self.tiles]
+        grids = [aligned_empty(*shape, lasting=True) for shape in shapes]
+        for index, grid in enumerate(grids):
+            grid[:] = self.grid(index)
+        self._grids = grids
         self._octaves = None
 
     def with_picture(self, octaves: Octaves) -> "Pyramid":

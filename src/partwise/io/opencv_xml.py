@@ -9,7 +9,7 @@ import numpy as np
 from partwise.core.errors import PartwiseError, require
 from partwise.core.files import PathLike, replacing
 from partwise.io.text import parse_xml
-from partwise.methods.cascade.detector import CascadeDetector
+from partwise.methods.cascade.cascade_detector import CascadeDetector
 from partwise.scanners.patches.cascade import Cascade
 
 _SLACK = np.float32(1e-5)  # that OpenCV takes off each stage's threshold

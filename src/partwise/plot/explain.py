@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from partwise.core.dataset import ImageLike
 from partwise.detect.base import Detector
-from partwise.methods.hog.detector import HOGDetector
-from partwise.methods.ism.detector import ImplicitShapeModel
+from partwise.methods.hog.hog_detector import HOGDetector
+from partwise.methods.ism.ism_detector import ImplicitShapeModel
 from partwise.plot.annotate import annotate
 from partwise.plot.glyphs import draw_glyphs
 from partwise.plot.heat_overlay import overlay_heat

@@ -8,10 +8,10 @@ from matplotlib.patches import Ellipse, Rectangle
 from partwise.core.arrays import Doubles
 from partwise.core.boxes import sizes
 from partwise.methods.components.assembly import ABSENT
-from partwise.methods.components.detector import ComponentDetector
-from partwise.methods.dpm.detector import DeformablePartModel
+from partwise.methods.components.components_detector import ComponentDetector
+from partwise.methods.dpm.dpm_detector import DeformablePartModel
 from partwise.methods.dpm.stars import Star
-from partwise.methods.pictorial.detector import PictorialStructure
+from partwise.methods.pictorial.pictorial_detector import PictorialStructure
 from partwise.plot.glyphs import draw_glyphs, draw_strokes, edge_weights
 from partwise.plot.panels import panels
 from partwise.stages.outline.mean_masks import MeanMasks

@@ -8,7 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
 
 from partwise.core.arrays import Doubles
-from partwise.methods.schneiderman_kanade.detector import BANDS, SIDE, attributes
+from partwise.methods.schneiderman_kanade.schneiderman_kanade_detector import (
+    BANDS,
+    SIDE,
+    attributes,
+)
 from partwise.plot.panels import panels
 from partwise.scanners.patches.cascade import Cascade
 from partwise.scanners.patches.haar import corners_of

@@ -9,8 +9,8 @@ from matplotlib.patches import Ellipse, Rectangle
 from partwise.core.arrays import Floats
 from partwise.features.descriptors import NormalisedPatch
 from partwise.features.hog31 import HOG31
-from partwise.methods.constellation.detector import ConstellationModel
-from partwise.methods.subwindow.detector import SubwindowDetector
+from partwise.methods.constellation.constellation_detector import ConstellationModel
+from partwise.methods.subwindow.subwindow_detector import SubwindowDetector
 from partwise.plot.glyphs import draw_strokes, edge_weights
 from partwise.plot.panels import Sheet, panels
 from partwise.stages.layout.relations import RELATIONS

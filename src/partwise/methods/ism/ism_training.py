@@ -51,7 +51,7 @@ from partwise.training.preparation import Prepared
 from partwise.training.sizes import choose_cell_size, least_side
 
 if TYPE_CHECKING:
-    from partwise.methods.ism.detector import ImplicitShapeModel
+    from partwise.methods.ism.ism_detector import ImplicitShapeModel
 
 Result = TypeVar("Result")
 

@@ -26,6 +26,7 @@ from partwise.scanners.patches.patch_examples import plan_views, read_grey
 from partwise.scanners.patches.patch_training import PatchRecipe, ViewTrainer
 from partwise.scanners.patches.patch_view import PatchClassifier, Patches, PatchView
 from partwise.search.suppression import assign_to_winners
+from partwise.stages.rescore.rescore_stage import proposer_rules
 from partwise.training.calibration import Trial, calibrate, list_suspects
 from partwise.training.mirroring import decide_mirroring
 from partwise.training.preparation import prepare
@@ -135,7 +136,7 @@ class PatchDetector(Detector):
             found = Candidates.join(self._windows(view, grey, search, jobs) for view in self.views_)
             return Candidates.join(
                 _pooled(found[found.labels == label], rule)
-                for label, rule in enumerate(self.rules_)
+                for label, rule in enumerate(proposer_rules(self))
             )
 
         return propose

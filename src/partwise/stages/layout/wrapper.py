@@ -14,7 +14,7 @@ from partwise.detect.options import SearchOptions
 from partwise.detect.scoring import KEEP_ALL
 from partwise.imaging.octaves import Octaves
 from partwise.stages.held_out import detect_held_out, detect_loosely
-from partwise.stages.layout.stage import Layout, learn_layout
+from partwise.stages.layout.layout_stage import Layout, learn_layout
 
 
 @dataclass(eq=False)

@@ -22,7 +22,7 @@ from partwise.scanners.templates.template_training import TemplateTrainer
 from partwise.search.filter_bank import FilterBank
 from partwise.stages.outline.mask_learning import learn_masks
 from partwise.stages.outline.mean_masks import MeanMasks
-from partwise.stages.outline.stage import Outlining
+from partwise.stages.outline.outline_stage import Outlining
 from partwise.training.preparation import prepare
 
 

@@ -42,7 +42,7 @@ from partwise.methods.subwindow.word_grids import (
     plan_tiles,
 )
 from partwise.search.filter_bank import MAX_ENLARGEMENT
-from partwise.stages.rescore.stage import proposer_rules
+from partwise.stages.rescore.rescore_stage import proposer_rules
 from partwise.training.calibration import calibrate
 from partwise.training.mirroring import decide_mirroring
 from partwise.training.preparation import prepare

@@ -43,6 +43,7 @@ from partwise.methods.constellation.constellation_training import (
 )
 from partwise.methods.constellation.places import hypotheses_by_place
 from partwise.methods.constellation.texture import boxes_around, learn_texture, textures
+from partwise.stages.rescore.rescore_stage import proposer_rules
 from partwise.training.crops import require_background
 from partwise.training.mirroring import decide_mirroring
 
@@ -255,7 +256,7 @@ class ConstellationModel(Detector):
 
         def chance(image: ImageLike, jobs: int) -> float:
             ratio = self._log_ratio(self._describe(Sample(image)))
-            return float(self.rules_[0].probability(np.array(ratio / _NATS_A_SCORE)))
+            return float(proposer_rules(self)[0].probability(np.array(ratio / _NATS_A_SCORE)))
 
         return map_pictures(chance, images, jobs, "Classifying", client)
 

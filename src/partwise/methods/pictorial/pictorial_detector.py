@@ -16,8 +16,8 @@ from partwise.detect.options import SearchOptions
 from partwise.imaging.octaves import Octaves
 from partwise.scanners.templates.template_detector import SlidingWindowDetector
 from partwise.scanners.templates.template_training import TemplateTrainer
+from partwise.stages.landmarks.landmarks_stage import LandmarkPlacing, require_points
 from partwise.stages.landmarks.learning import LandmarkTrainer
-from partwise.stages.landmarks.stage import LandmarkPlacing, require_points
 from partwise.training.preparation import prepare
 
 
