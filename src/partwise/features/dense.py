@@ -29,6 +29,18 @@ class DenseExtractor(Protocol):
     The grid has ``H // cell_size`` rows and ``W // cell_size`` columns, or a fixed number fewer,
     in which case it is taken to be centred. The image must not be changed. An optional attribute
     ``mirror`` holds the order of channels that describes the mirrored picture.
+
+    Examples
+    --------
+    >>> class MeanColours:
+    ...     cell_size = 4
+    ...
+    ...     def __call__(self, image):
+    ...         rows, columns = image.shape[1] // 4, image.shape[2] // 4
+    ...         cells = image[:, : 4 * rows, : 4 * columns].reshape(-1, rows, 4, columns, 4)
+    ...         return cells.mean(axis=(2, 4)).transpose(1, 2, 0) / 255
+    >>> MeanColours()(np.zeros((3, 16, 24), np.float32)).shape
+    (4, 6, 3)
     """
 
     @property
