@@ -77,6 +77,7 @@ def lessons(method):
 def quick(method, **settings):
     """An untrained detector. Those on grey windows get small ones, which the scenes allow."""
     small = {
+        "votes": {"views": 192},
         "cascade": {"side": 16, "trees": 45},
         "rowley": {"side": 14, "copies": 2},
         "schneiderman-kanade": {"side": 14},

@@ -88,6 +88,8 @@ from .methods.shapes.matches import Matches as Matches
 from .methods.subwindow.branch_and_bound import best_boxes as best_boxes
 from .methods.subwindow.subwindow_detector import SubwindowDetector as SubwindowDetector
 from .methods.sung_poggio.sung_poggio_detector import SungPoggioDetector as SungPoggioDetector
+from .methods.votes.votes_detector import VotingDetector as VotingDetector
+from .network.pretrained import NetworkUnavailableError as NetworkUnavailableError
 from .plot.annotate import annotate as annotate
 from .plot.explain import explain as explain
 from .report.check import Check as Check

@@ -14,6 +14,7 @@ A rule that ties several fields together goes in a method ``check``, which runs 
 
 import dataclasses
 import math
+import os
 from typing import Any, NamedTuple, get_args, get_type_hints
 
 import msgspec
@@ -104,4 +105,6 @@ def as_plain(value: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     return value.tolist() if hasattr(value, "tolist") else repr(value)

@@ -1,0 +1,1 @@
+"""Hough votes from the cells of a small pretrained network."""

@@ -1,0 +1,95 @@
+"""How wrong the votes of a training view are, as the gradient of a loss.
+
+- The confidence learns ``q``, the IoU of the cell's vote times the cell's centrality, by the
+  quality focal loss ``(p - q)^2 BCE(p, q)``.
+- Each edge learns by its absolute error ``e``, in sides of the box, and predicts that error's
+  size ``b`` by the Laplace likelihood ``e / b + log b``.
+- The class and the patch of mask learn by cross-entropy.
+
+References
+----------
+Li et al., "Generalized Focal Loss", NeurIPS 2020.
+He et al., "Bounding Box Regression with Uncertainty for Accurate Object Detection", CVPR 2019.
+"""
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from partwise.core.arrays import Floats
+from partwise.methods.votes.head import (
+    CELL,
+    DISTANCES,
+    ERRORS,
+    FIRST_CLASS,
+    LOG_ERROR_RANGE,
+    MAX_LOG_DISTANCE,
+    reach_unit,
+)
+from partwise.methods.votes.targets import Targets
+
+# The weights of the terms, beside the confidence's 1. They are for objects of one cell.
+BOX_WEIGHT = 0.6
+ERROR_WEIGHT = 0.03
+CLASS_WEIGHT = 0.3
+PATCH_WEIGHT = 1.0
+EMPHASIS = 0.5  # edges that a cell can place well count more, by this power of 1 / b
+_USUAL_ERROR = 0.05
+_LEAST_QUALITY = 0.1  # so that confidence can start to grow before any box is right
+
+
+def loss_gradient(votes: Floats, targets: Targets, usual_size: float, classes: int) -> Floats:
+    """By ``votes``, which has a row for each cell."""
+    voting = votes[targets.cells]
+    # With the root in `Targets.weights`, a usual object weighs as much as its cells.
+    weights = targets.weights[:, None] * np.float32(max(usual_size / CELL, 2) * 0.6)
+    by_voting = np.zeros_like(voting)
+
+    reaches = reach_unit(usual_size) * np.exp(voting[:, DISTANCES].clip(max=MAX_LOG_DISTANCE))
+    distances = reaches - CELL
+    box_sides = np.tile(targets.distances[:, :2] + targets.distances[:, 2:], 2).clip(CELL)
+    errors = (distances - targets.distances) / box_sides
+    expected = np.exp(voting[:, ERRORS].clip(*LOG_ERROR_RANGE))
+    emphasis = (_USUAL_ERROR / expected.clip(0.02, 0.3)) ** EMPHASIS
+    by_voting[:, DISTANCES] = (
+        BOX_WEIGHT * weights * emphasis * np.sign(errors) * reaches / box_sides
+    )
+    by_voting[:, ERRORS] = (
+        ERROR_WEIGHT * weights * (1 - (np.abs(errors) + 0.005) / expected).clip(-4)
+    )
+
+    by_classes = softmax(voting[:, FIRST_CLASS : FIRST_CLASS + classes], axis=1)
+    by_classes[np.arange(len(voting)), targets.labels] -= 1
+    by_voting[:, FIRST_CLASS : FIRST_CLASS + classes] = CLASS_WEIGHT * weights * by_classes
+
+    if len(targets.patch_rows):
+        rows = targets.patch_rows
+        by_patches = expit(voting[rows, FIRST_CLASS + classes :]) - targets.patches
+        share = PATCH_WEIGHT * len(voting) / by_patches.size
+        by_voting[rows, FIRST_CLASS + classes :] = share * weights[rows] * by_patches
+
+    gradient = np.zeros_like(votes)
+    gradient[targets.cells] = by_voting
+    qualities = np.zeros(len(votes), np.float32)
+    qualities[targets.cells] = targets.centrality * _iou(distances, targets.distances).clip(
+        _LEAST_QUALITY
+    )
+    gradient[:, 0] = _focal_gradient(votes[:, 0], qualities)
+    gradient[targets.unsure_cells, 0] = 0
+    return gradient
+
+
+def _iou(left: Floats, right: Floats) -> Floats:
+    """Of boxes that are given by their distances from the same points."""
+
+    def area(distances: Floats) -> Floats:
+        return (distances[:, :2] + distances[:, 2:]).clip(0).prod(axis=1)
+
+    shared = area(np.minimum(left, right))
+    return shared / (area(left) + area(right) - shared + 1e-6)
+
+
+def _focal_gradient(logits: Floats, wanted: Floats) -> Floats:
+    chances = expit(logits)
+    gap = chances - wanted
+    entropy = np.logaddexp(0, logits) - wanted * logits
+    return gap**3 + 2 * gap * chances * (1 - chances) * entropy

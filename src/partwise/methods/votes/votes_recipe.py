@@ -1,0 +1,140 @@
+"""The outline of training: read the data's scale and symmetries, learn, calibrate, and finish."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from partwise.core.dataset import Dataset, Sample
+from partwise.core.errors import log
+from partwise.core.workers import parallel_map
+from partwise.detect.options import SearchOptions
+from partwise.detect.scoring import ClassRule, Suspect, rule_from_boxes
+from partwise.imaging.octaves import Octaves
+from partwise.methods.votes.bands import count_groups
+from partwise.methods.votes.views import CropPlanner
+from partwise.methods.votes.votes_training import VIEWS_A_ROUND, HeadTrainer
+from partwise.methods.votes.voting_network import VotingNetwork
+from partwise.methods.votes.working_scale import choose_scale
+from partwise.network.pretrained import load_weights
+from partwise.training.calibration import (
+    Trial,
+    calibrate,
+    choose_threshold,
+    curve_of_trials,
+    list_suspects,
+)
+from partwise.training.mirroring import decide_mirroring
+from partwise.training.preparation import prepare
+from partwise.training.turning import lie_every_way
+
+if TYPE_CHECKING:
+    from partwise.methods.votes.votes_detector import VotingDetector
+
+_VIEWS_A_PICTURE = 48
+_VIEWS_RANGE = 1024, 2560
+_LEAST_ROUNDS = 8
+_FULL_RATE = 0.3  # the share of training after which the rate falls to 0
+_FOLDS = 6  # of which one is held out
+_MOST_HELD_OUT = 40
+_CALIBRATION = 0.65  # the share of training after which the held-out pictures are tried, and join
+_LATE_EMPHASIS = 2  # times as often as the others are they shown from then on
+_EXPECTED_CUT = -0.15  # the raw score from which detections usually count
+
+
+class TrainedVotes(NamedTuple):
+    voter: VotingNetwork
+    classes: list[str]
+    rules: list[ClassRule]
+    thresholds: list[float]
+    suspects: list[Suspect]
+
+
+def train_votes(settings: "VotingDetector", dataset: Dataset, jobs: int | None) -> TrainedVotes:
+    data = prepare(dataset, settings.seed)
+    network = load_weights(settings.network)
+    samples, classes = data.samples, list(data.extents)
+    outlined = Dataset(sample for sample in samples if sample.outlines).counts()
+    outlines = len(outlined) == len(classes)
+    scale = choose_scale(samples, len(classes))
+    mirror = decide_mirroring(settings.mirror, samples)
+    rotate: str = settings.rotate
+    if rotate == "auto":
+        rotate = "quarter" if lie_every_way(samples) else "none"
+    turns = {"none": "no turns", "quarter": "quarter turns", "any": "any turn"}[rotate]
+    log.info(f"Working at {scale.zoom:.2g} times the pictures' size, with {turns}.")
+
+    planner = CropPlanner(samples, scale, mirror, rotate)
+    trainer = HeadTrainer(
+        planner, network, classes, count_groups(data.bands), outlines, settings.seed, jobs
+    )
+    rule = rule_from_boxes([sample.boxes for sample in samples], vote=False)
+    voter = VotingNetwork(
+        network, {}, scale, data.bands, len(classes), outlines, rule.max_iou, rule.max_cover
+    )
+
+    views = settings.views or int(np.clip(_VIEWS_A_PICTURE * len(samples), *_VIEWS_RANGE))
+    views = round(views / planner.view_area)
+    rounds = max(math.ceil(views / VIEWS_A_ROUND), _LEAST_ROUNDS)
+    rates = np.minimum(np.linspace(1, 0, rounds + 1) / (1 - _FULL_RATE), 1).tolist()
+    held_out = _hold_out(samples)
+    pictures = [number for number in range(len(samples)) if number not in held_out]
+    trials: list[list[Trial]] = []
+    for number in parallel_map(int, range(rounds), 1, "Learning votes"):
+        if number == round(_CALIBRATION * rounds):
+            attempt = partial(_try_out, replace(voter, layers=trainer.trained_layers()), classes)
+            trials = list(parallel_map(attempt, [samples[row] for row in held_out], jobs))
+            pictures += held_out * _LATE_EMPHASIS
+        trainer.train_round(pictures, math.ceil(views / rounds), (rates[number], rates[number + 1]))
+
+    by_class = [[trial[label] for trial in trials] for label in range(len(classes))]
+    rule, thresholds = _calibrate(by_class, rule)
+    rules = [rule] * len(classes)
+    suspects = (
+        list_suspects([samples[row] for row in held_out], classes, rules, by_class)
+        if trials
+        else []
+    )
+    return TrainedVotes(
+        replace(voter, layers=trainer.trained_layers()), classes, rules, thresholds, suspects
+    )
+
+
+def _hold_out(samples: Sequence[Sample]) -> list[int]:
+    """Some pictures from all over the data set, which leave most objects of each class."""
+    totals = Dataset(samples).counts()
+    spare = {label: count / 3 for label, count in totals.items()}
+    wanted = min(math.ceil(len(samples) / _FOLDS), _MOST_HELD_OUT)
+    held_out: list[int] = []
+    for number in np.random.default_rng(0).permutation(len(samples)).tolist():
+        counts = Dataset([samples[number]]).counts()
+        if len(held_out) < wanted and all(count <= spare[label] for label, count in counts.items()):
+            held_out.append(number)
+            spare |= {label: spare[label] - count for label, count in counts.items()}
+    return sorted(held_out)
+
+
+def _try_out(voter: VotingNetwork, classes: Sequence[str], sample: Sample) -> list[Trial]:
+    picture = Octaves.of(sample.image)
+    found = voter.propose(SearchOptions(threshold=0), picture, np.array([-np.inf]), 1)
+    boxes = found.bounding_boxes(picture.size)
+    return [
+        Trial.judge(boxes[found.labels == label], found.scores[found.labels == label], sample, name)
+        for label, name in enumerate(classes)
+    ]
+
+
+def _calibrate(by_class: list[list[Trial]], rule: ClassRule) -> tuple[ClassRule, list[float]]:
+    """One head scores all classes, so they share a sigmoid, and start from one threshold."""
+    nothing = Trial.judge(np.empty((0, 4)), np.empty(0), Sample(np.zeros((1, 1))), "")
+    pooled = [nothing, *(trial for trials in by_class for trial in trials)]
+    rule, threshold = calibrate(rule, pooled, _EXPECTED_CUT)
+    if len(by_class) == 1:
+        return rule, [threshold]
+    cut = rule.raw_score(threshold)
+    return rule, [
+        choose_threshold(rule, curve_of_trials([nothing, *trials]), cut) for trials in by_class
+    ]

@@ -1,0 +1,176 @@
+"""A trained network and head, and their search of a picture, level by level and tile by tile."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from partwise.core.arrays import Doubles, Floats, objects
+from partwise.core.boxes import Size, centres
+from partwise.core.errors import PictureError
+from partwise.core.limits import MAX_CHANNELS
+from partwise.core.schema import APART
+from partwise.core.workers import parallel_map
+from partwise.detect.candidates import Candidates
+from partwise.detect.options import SearchOptions
+from partwise.detect.reach import warn_if_too_small
+from partwise.imaging.octaves import Octaves
+from partwise.imaging.tiling import Piece, cut_picture
+from partwise.learn.regression import logit
+from partwise.methods.votes import head
+from partwise.methods.votes.bands import band_fill, count_groups, in_band_groups
+from partwise.methods.votes.head import CELL, Layer
+from partwise.methods.votes.mean_shift import CellVotes, Peaks, find_peaks, read_votes
+from partwise.methods.votes.vote_masks import MaskVotes
+from partwise.methods.votes.working_scale import MOST_ZOOM, WorkingScale
+from partwise.network.graph import Graph, Program, Tensor
+from partwise.network.mobilenet import LARGEST_STRIDE, Weights
+from partwise.search.suppression import suppress
+
+LEVEL_STEP = 2.0
+LOG_ODDS_A_SCORE = 4.0  # brings raw scores to the scale of an SVM's, which calibration expects
+TILE_SIDE = 1024  # working pixels that a tile owns
+_HALO = 128  # around them
+_SIZE_SLACK = 1.4  # above its own share of the sizes, up to which a level reports objects
+_LOWER_SLACK = 1.15  # and below it
+_ASPECT_SLACK = 3.0  # between an object's height and the root of its area
+
+
+class Level(NamedTuple):
+    """The picture enlarged by ``zoom``, and the sizes sought there, in its own pixels."""
+
+    zoom: float
+    least: float
+    most: float
+
+
+@dataclass(frozen=True, eq=False)
+class VotingNetwork:
+    """``max_iou`` and ``max_cover`` limit the overlap of two objects, whatever their classes."""
+
+    network: Annotated[Weights, APART]
+    layers: Annotated[Mapping[str, Layer], APART]
+    scale: Annotated[WorkingScale, APART]
+    bands: Annotated[int, Meta(ge=3, le=MAX_CHANNELS)]
+    classes: Annotated[int, APART]
+    outlines: bool
+    max_iou: Annotated[float, Meta(gt=0, le=1)]
+    max_cover: Annotated[float, Meta(gt=0, le=1)]
+
+    def vote(self, pixels: Tensor, size_range: Tensor) -> tuple[CellVotes, Peaks]:
+        """Add one level's work to a graph. The sides of ``pixels`` are whole strides."""
+        features = head.head_inputs(pixels, self.network, count_groups(self.bands))
+        maps = head.cast_votes(self._operations, features)
+        channels = head.vote_channels(self.classes, self.outlines)
+        votes = read_votes(maps, channels, self.scale.usual)
+        return votes, find_peaks(votes, self.classes, size_range)
+
+    @cached_property
+    def _operations(self) -> head.GraphOperations:
+        return head.GraphOperations(self.layers)
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program(self._build)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def _build(self) -> Any:
+        graph = Graph()
+        pixels = graph.input("pixels", count_groups(self.bands), 3, "height", "width")
+        votes, peaks = self.vote(pixels, graph.input("size_range", 2))
+        outputs = peaks._asdict() | {"points": votes.points.rows(peaks.voters)}
+        if self.outlines:
+            first = head.vote_channels(self.classes, outlines=False)
+            patches = votes.raw.columns(first, first + head.PATCH_SIDE**2)
+            outputs |= {"cell_boxes": votes.boxes, "patches": patches}
+        return graph.finish(outputs)
+
+    def levels(self, size: Size, search: SearchOptions) -> list[Level]:
+        """From the working scale down to the level that holds the whole picture as one object."""
+        scale, step = self.scale, search.scale_step or LEVEL_STEP
+        zoom = scale.zoom
+        wanted = search.min_size or math.inf
+        while scale.least / zoom > _SIZE_SLACK * wanted and zoom * step <= max(
+            MOST_ZOOM, scale.zoom
+        ):
+            zoom *= step
+        warn_if_too_small(search.min_size, scale.least / zoom / _SIZE_SLACK)
+        most = _SIZE_SLACK * scale.most
+        levels = [Level(zoom, 0.0, most)]
+        while zoom * math.sqrt(size[0] * size[1]) > scale.most:
+            zoom /= step
+            levels.append(Level(zoom, scale.most / step / _LOWER_SLACK, most))
+        return [
+            level
+            for level in levels
+            if level.most / level.zoom * _ASPECT_SLACK > (search.min_size or 0)
+            and level.least / level.zoom / _ASPECT_SLACK < (search.max_size or math.inf)
+        ]
+
+    def propose(
+        self, search: SearchOptions, picture: Octaves, floors: Doubles, jobs: int | None
+    ) -> Candidates:
+        if self.bands > 3 and picture.channels not in (1, self.bands):
+            raise PictureError(
+                f"the model is for pictures of {self.bands} channels, but this one has "
+                f"{picture.channels}."
+            )
+        tiles = [
+            (level, piece)
+            for level in self.levels(picture.size, search)
+            for piece in cut_picture(level_size(picture.size, level.zoom), TILE_SIDE, _HALO)
+        ]
+        # One floor for all classes, since a box of any class may suppress another.
+        search_tile = partial(self._search_tile, picture, float(floors.min()))
+        found = Candidates.join(parallel_map(search_tile, tiles, jobs))
+        return found[suppress(found.boxes, found.scores, iou=self.max_iou, cover=self.max_cover)]
+
+    def _search_tile(self, picture: Octaves, floor: float, tile: tuple[Level, Piece]) -> Candidates:
+        level, piece = tile
+        pixels = self.pixels_of(picture, level.zoom, piece.box)
+        size_range = np.array([level.least, level.most], np.float32)
+        boxes, chances, labels, _, shares, points, *cells = self._program(
+            pixels=pixels, size_range=size_range
+        )
+        corner = np.array(piece.box[:2])
+        placed = boxes + np.tile(corner, 2)
+        scores = logit(chances.astype(np.float64)) / LOG_ODDS_A_SCORE
+        # Two tiles may put one object on either side of their border, so both keep it.
+        rows = np.flatnonzero(piece.owns(centres(placed), 2 * CELL) & (scores >= floor))
+        voters = np.dstack(
+            [(points + corner) / level.zoom, np.full(shares.shape, CELL / level.zoom), shares]
+        )
+        evidence = None
+        if self.outlines:
+            grid = pixels.shape[2] // CELL, pixels.shape[3] // CELL
+            maps = [column.reshape(*grid, -1) for column in cells]
+            evidence = objects(MaskVotes.around(boxes[row], *maps, level.zoom) for row in rows)
+        return Candidates(
+            placed[rows] / level.zoom,
+            scores[rows],
+            labels[rows],
+            voters=objects(voters[rows]),
+            evidence=evidence,
+        )
+
+    def pixels_of(self, picture: Octaves, zoom: float, box: tuple[int, int, int, int]) -> Floats:
+        """Part of a level, in groups of bands and padded to whole strides."""
+        left, top, right, bottom = box
+        height, width = bottom - top, right - left
+        groups = count_groups(self.bands)
+        padded = [-(-side // LARGEST_STRIDE) * LARGEST_STRIDE for side in (height, width)]
+        pixels = np.empty((groups, 3, *padded), np.float32)
+        pixels[..., height:, :] = pixels[..., width:] = band_fill()
+        planes = picture.resize(zoom, height, width, left, top)[: self.bands]
+        pixels[..., :height, :width] = in_band_groups(planes, groups)
+        return pixels
+
+
+def level_size(size: Size, zoom: float) -> Size:
+    return max(round(size[0] * zoom), 1), max(round(size[1] * zoom), 1)

@@ -1,0 +1,75 @@
+"""The size at which the network sees a data set's objects."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from partwise.core.boxes import sides
+from partwise.core.dataset import Sample
+from partwise.imaging.decode import read_header
+from partwise.network.mobilenet import LARGEST_STRIDE
+
+# Sizes are roots of areas, in working pixels. "Small" objects are those at the tenth percentile.
+IDEAL_SIZE = 56  # of the very smallest objects; more gains nothing
+GOOD_SIZE = 40  # of a small object, if its picture can afford it
+LEAST_SIZE = 16  # of a small object, whatever its picture then costs
+LARGEST_SIZE = 105  # a larger object is left to a coarser level
+CHEAP_PICTURE = 300  # with several classes, which may differ by a detail, it is DETAIL times this
+DETAIL = 1.4
+COSTLY_PICTURE = 850
+MOST_ZOOM = 8.0
+CROP_ROOM = 1.9  # a crop's side over that of a fairly large object
+_CROP_SIDES = 96, 256
+JITTER_RANGE = 0.2, 0.4
+
+
+@dataclass(frozen=True)
+class WorkingScale:
+    """The finest level enlarges a picture by ``zoom``. The head learns sizes in a range.
+
+    ``usual`` is the size by which its votes are measured, and ``largest`` that of the largest
+    labelled object. A training crop has the side ``crop``, and is zoomed by up to ``exp(jitter)``.
+    """
+
+    zoom: Annotated[float, Meta(gt=1e-4, le=MOST_ZOOM)]
+    least: Annotated[float, Meta(ge=1, le=1000)]
+    usual: Annotated[float, Meta(ge=1, le=1000)]
+    most: Annotated[float, Meta(ge=1, le=1000)]
+    largest: Annotated[float, Meta(gt=0)]
+    crop: int
+    jitter: float
+
+
+def choose_scale(samples: Sequence[Sample], classes: int) -> WorkingScale:
+    object_sides = np.concatenate([sides(sample.boxes[~sample.ignore]) for sample in samples])
+    labelled = [sample for sample in samples if len(sample.boxes)]
+    picture = math.sqrt(
+        np.median([math.prod(read_header(sample.image).size) for sample in labelled])
+    )
+    smallest, small = np.percentile(object_sides, [2, 10]).tolist()
+    small = min(small, 2 * smallest)
+    detail = DETAIL if classes > 1 else 1
+    affordable = max(min(GOOD_SIZE / small, COSTLY_PICTURE / picture), LEAST_SIZE / small)
+    zoom = max(affordable, detail * min(IDEAL_SIZE / smallest, CHEAP_PICTURE / picture))
+    zoom = min(zoom, MOST_ZOOM)
+    sizes = zoom * object_sides
+    fairly_large = min(np.percentile(sizes, 75), 0.8 * detail * LARGEST_SIZE)
+    crop = LARGEST_STRIDE * round(CROP_ROOM * fairly_large / LARGEST_STRIDE)
+    crop = int(np.clip(crop, *_CROP_SIDES))
+    # Where all objects have about one size, that size tells them from their lookalikes.
+    jitter = float(np.clip(np.log(sizes).std(), *JITTER_RANGE))
+    least = zoom * small
+    most = min(max(float(np.percentile(sizes, 98)), 2 * least), 0.8 * crop, detail * LARGEST_SIZE)
+    return WorkingScale(
+        zoom,
+        min(least, most / 2),
+        float(min(np.median(sizes), 0.75 * most)),
+        most,
+        float(sizes.max()),
+        crop,
+        jitter,
+    )

@@ -1,0 +1,1 @@
+"""A small pretrained network, frozen, and the means to run it."""
