@@ -75,6 +75,7 @@ def train_classifier(
     validate: bool,
     seed: int,
     jobs: int | None,
+    network: Path | None = None,
 ) -> None:
     from partwise.classify.classifier import ImageClassifier
     from partwise.evaluate.classification import classify_held_out
