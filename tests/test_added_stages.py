@@ -81,7 +81,8 @@ def test_stages_are_saved(staged, two_flags, tmp_path):
     ("stage", "message"),
     [("outline", "No flag has a mask"), ("landmarks", "No flag has labelled points")],
 )
-def test_a_stage_names_the_labels_that_it_lacks(stage, message):
+def test_a_stage_names_the_labels_that_it_lacks(stage, message, monkeypatch):
+    monkeypatch.setattr(pw.HOGDetector, "_fit", lambda *_: pytest.fail("training began"))
     boxes_alone = [
         replace(sample, outlines=None, points=None, point_names=None) for sample in scenes(2)
     ]

@@ -105,9 +105,9 @@ def test_mask_figures_of_a_worked_example():
     truth = numbers() == np.array([1, 2])[:, None, None]
     masks = truth.copy()
     masks[1, :38] = False  # IoU 0.4
-    found = pw.Detections(
-        BOXES, [0.9, 0.8], ["object"] * 2, figures=objects(map(SoftMask.from_mask, masks))
-    )
+    size = masks.shape[:0:-1]
+    figures = objects(SoftMask(mask.astype(np.float32), (0, 0, *size), size) for mask in masks)
+    found = pw.Detections(BOXES, [0.9, 0.8], ["object"] * 2, figures=figures)
     assert np.array_equal(found.masks, masks)
     mean = pw.score_detections([pw.Sample("unread.png", BOXES, outlines=truth)], [found]).mean
     assert (mean.ap50, mean.mask_ap50, mean.mask_iou) == pytest.approx((1, 51 / 101, 0.7))

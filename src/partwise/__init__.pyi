@@ -13,7 +13,6 @@ from .core.soft_mask import SoftMask as SoftMask
 from .detect.base import Detector as Detector
 from .detect.candidates import Candidates as Candidates
 from .detect.scoring import ClassRule as ClassRule
-from .detect.stage import Stage as Stage
 from .encode.codebook import Codebook as Codebook
 from .encode.encoder import GIST as GIST
 from .encode.fisher import VLAD as VLAD

@@ -36,7 +36,22 @@ _INLIER_PIXELS = 5  # how far a match may lie from where the affine map puts it
 
 
 class Hit(NamedTuple):
-    """``score`` is a cosine, cut off at 0. ``inliers`` counts verified keypoints."""
+    """A picture that `ImageIndex.search` found.
+
+    Attributes
+    ----------
+    path : str
+    score : float
+        A cosine, cut off at 0.
+    inliers : int or None
+        The number of verified keypoints, if the picture was verified.
+
+    Examples
+    --------
+    >>> path, score, inliers = pw.Hit("photo.png", 0.9)
+    >>> inliers is None
+    True
+    """
 
     path: str
     score: float

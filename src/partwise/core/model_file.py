@@ -100,9 +100,6 @@ class ModelFile:
         """Read an array that belongs to no record, with the arguments of its `Shape`."""
         return self._checked(name, dtype, Shape(*lengths, **bounds), {})
 
-    def indices(self, name: str, least: int, limit: int, *shape: int | None) -> NDArray[np.int64]:
-        return self.array(name, np.int64, *shape, least=least, below=limit)
-
     def _checked(
         self, name: str, dtype: type, shape: Shape, lengths: dict[str, int]
     ) -> NDArray[Any]:

@@ -159,7 +159,10 @@ class Detector(Configurable, ABC):
         ['flag']
         """
         self._check_settings()
+        require(self.stages.count("rescore") <= 1, "stages names rescore more than once.")
         samples = decodable(readable(dataset), jobs)
+        for name in self.stages:
+            stage_class(name).require_labels(samples, samples.counts())
         self._forget()
         with on_cluster(client), single_threaded_algebra():
             self._fit(samples, jobs)

@@ -69,17 +69,66 @@ class Candidates:
         return {name: column for name, column in vars(self).items() if column is not None}
 
     def column(self, name: str) -> NDArray[Any]:
-        """An optional column that an earlier step must have filled."""
+        """An optional column that an earlier step must have filled.
+
+        Parameters
+        ----------
+        name : str
+
+        Returns
+        -------
+        array
+            With a row for each candidate.
+
+        Examples
+        --------
+        >>> found = pw.Candidates.of_class(0, np.array([[0.0, 0, 8, 4]] * 2), np.array([1.0, 2]))
+        >>> found.column("labels")
+        array([0, 0])
+        """
         return self._columns()[name]
 
     @classmethod
     def of_class(cls, label: int, boxes: Doubles, scores: Doubles, **columns: Any) -> Self:
-        """Candidates that all have one label."""
+        """Candidates that all have one label.
+
+        Parameters
+        ----------
+        label : int
+        boxes : (n, 4) floats
+        scores : (n,) floats
+        **columns
+            Any of the optional columns.
+
+        Returns
+        -------
+        Candidates
+
+        Examples
+        --------
+        >>> pw.Candidates.of_class(3, np.array([[0.0, 0, 8, 8]]), np.array([0.2])).labels
+        array([3])
+        """
         return cls(boxes, scores, np.full(len(scores), label), **columns)
 
     @classmethod
     def join(cls, groups: Iterable[Self]) -> Self:
-        """One table, best first. The groups that have rows must have the same columns."""
+        """One table, best first. The groups that have rows must have the same columns.
+
+        Parameters
+        ----------
+        groups : iterable of Candidates
+
+        Returns
+        -------
+        Candidates
+
+        Examples
+        --------
+        >>> found = pw.Candidates.of_class(0, np.array([[0.0, 0, 8, 4]] * 2), np.array([1.0, 2]))
+        >>> pw.Candidates.join([found, found]).scores
+        array([2., 2., 1., 1.])
+        """
         given = list(groups) or [cls()]
         filled = [group for group in given if len(group)] or given[:1]
         columns = {
@@ -89,7 +138,19 @@ class Candidates:
         return cls(**columns).best_first()
 
     def best_first(self) -> Self:
-        """In order of falling score."""
+        """In order of falling score.
+
+        Returns
+        -------
+        Candidates
+            Equal scores keep their order.
+
+        Examples
+        --------
+        >>> found = pw.Candidates.of_class(0, np.array([[0.0, 0, 8, 4]] * 2), np.array([1.0, 2]))
+        >>> found.best_first().scores
+        array([2., 1.])
+        """
         return self[np.argsort(-self.scores, kind="stable")]
 
     @property
@@ -98,7 +159,26 @@ class Candidates:
         return np.zeros(len(self)) if self.angles is None else self.angles
 
     def turned(self, angle: float, to_picture: Doubles) -> Self:
-        """From a picture that was turned back by ``angle`` to their places in the original."""
+        """From a picture that was turned back by ``angle`` to their places in the original.
+
+        Parameters
+        ----------
+        angle : float
+            In degrees, counter-clockwise as seen.
+        to_picture : (2, 3) floats
+            Maps ``x, y, 1`` in the turned picture to ``x, y`` in the original.
+
+        Returns
+        -------
+        Candidates
+
+        Examples
+        --------
+        >>> found = pw.Candidates.of_class(0, np.array([[0.0, 0, 8, 4]] * 2), np.array([1.0, 2]))
+        >>> turned = found.turned(90, np.array([[0.0, 1, 0], [-1, 0, 20]]))
+        >>> turned.boxes[0].tolist(), turned.angles.tolist()
+        ([-2.0, 14.0, 6.0, 18.0], [90.0, 90.0])
+        """
 
         def move(boxes: Doubles) -> Doubles:
             middles = centres(boxes) @ to_picture[:, :2].T + to_picture[:, 2]
@@ -110,7 +190,23 @@ class Candidates:
         return replace(self, boxes=move(self.boxes), parts=parts, angles=self.turns + angle)
 
     def bounding_boxes(self, size: Size) -> Doubles:
-        """The upright boxes around the turned ones, clipped to a picture of this size."""
+        """The upright boxes around the turned ones, clipped to a picture of this size.
+
+        Parameters
+        ----------
+        size : (int, int)
+            Width and height.
+
+        Returns
+        -------
+        (n, 4) floats
+
+        Examples
+        --------
+        >>> found = pw.Candidates.of_class(0, np.array([[0.0, 0, 8, 4]] * 2), np.array([1.0, 2]))
+        >>> found.bounding_boxes((6, 6))[0]
+        array([0., 0., 6., 4.])
+        """
         if not self.turns.any():
             return clip(self.boxes, size)
         return clip(bounds(turned_corners(self.boxes, self.turns)), size)

@@ -33,7 +33,21 @@ class Suspect(NamedTuple):
 class ClassRule:
     """How one class's windows compete, and ``probability = sigmoid(slope * score + shift)``.
 
-    Suppressed windows that score within ``voting_margin`` of the winner have a say in its box.
+    Parameters
+    ----------
+    max_iou : float, default 0.45
+        A window that overlaps a better one by more is suppressed.
+    max_cover : float, default 0.85
+        The same for the share of the smaller window that lies in the other.
+    voting_margin : float, default 0.5
+        Suppressed windows that score within this of the winner vote on its box.
+    slope, shift : float, default 1 and 0
+        Of the calibration.
+
+    Examples
+    --------
+    >>> pw.load("model.pw").rules_[0].max_iou
+    0.45
     """
 
     max_iou: float = 0.45
@@ -48,10 +62,40 @@ class ClassRule:
         require(shares and finite and math.isfinite(self.shift), f"{self} is out of range.")
 
     def probability(self, scores: Doubles) -> Doubles:
+        """Calibrate scores.
+
+        Parameters
+        ----------
+        scores : array of floats
+            Raw scores.
+
+        Returns
+        -------
+        array of floats in 0..1
+
+        Examples
+        --------
+        >>> pw.ClassRule(slope=2, shift=-2).probability(np.array([0.0, 1])).round(2)
+        array([0.12, 0.5 ])
+        """
         return sigmoid(self.slope * scores + self.shift)
 
     def raw_score(self, probability: float) -> float:
-        """The inverse of `probability`, finite even at 0 and 1."""
+        """The inverse of `probability`, finite even at 0 and 1.
+
+        Parameters
+        ----------
+        probability : float
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> round(pw.ClassRule(slope=2, shift=-2).raw_score(0.5), 6)
+        1.0
+        """
         odds = (probability + 1e-300) / (1 - probability + 1e-16)
         return (math.log(odds) - self.shift) / self.slope
 

@@ -1,6 +1,6 @@
 """What an optional step between a proposer and the ending can do."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from partwise.core.arrays import Doubles
@@ -33,6 +33,10 @@ class Stage:
 
     def describe(self, picture: Octaves, found: Candidates, search: SearchOptions) -> Candidates:
         return found
+
+    @classmethod
+    def require_labels(cls, samples: Sequence[Sample], classes: Iterable[str]) -> None:
+        """Refuse data that `learn` could not use, before anything is trained."""
 
     @classmethod
     def learn(cls, detector: "Detector", samples: Sequence[Sample], jobs: int | None) -> Self:

@@ -185,7 +185,18 @@ class Codebook:
         return words, weights / np.maximum(weights.sum(axis=1, keepdims=True), 1)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """Give the arrays for a model file, by name."""
+        """Give the arrays for a model file, by name.
+
+        Returns
+        -------
+        dict of arrays
+
+        Examples
+        --------
+        >>> codebook = pw.WordHistogram(words=8).fit(["photo.png"]).codebook_
+        >>> len(codebook.arrays()["codebook.words"])
+        8
+        """
         parts = {
             "words": self.words,
             "projection": self.projection,
@@ -206,6 +217,13 @@ class Codebook:
         Returns
         -------
         Codebook
+
+        Examples
+        --------
+        >>> from partwise.core.model_file import ModelFile
+        >>> codebook = pw.WordHistogram(words=8).fit(["photo.png"]).codebook_
+        >>> len(pw.Codebook.from_file(ModelFile("words", {}, codebook.arrays())).words)
+        8
         """
         words = file.array("codebook.words", np.float32, None, None)
         projection = file.array("codebook.projection", np.float32, None, words.shape[1])

@@ -102,6 +102,22 @@ class ColourHOG(HOG31):
         return self.in_whole_lanes(image)[..., : _FIRST + 2 * self.bands]
 
     def in_whole_lanes(self, image: Floats) -> Floats:
+        """The same grid with zeros after its channels, which spares a pyramid one copy.
+
+        Parameters
+        ----------
+        image : (channels, height, width) floats
+
+        Returns
+        -------
+        (rows, columns, depth) floats
+            The depth is a multiple of eight.
+
+        Examples
+        --------
+        >>> pw.ColourHOG().in_whole_lanes(pw.as_image("photo.png")).shape
+        (20, 25, 40)
+        """
         image = image[:3] if self.bands == 3 else image
         if len(image) not in (1, self.bands):
             raise PictureError(

@@ -41,6 +41,22 @@ class ContrastHOG(HOG31):
         return self.in_whole_lanes(image)[..., :33]
 
     def in_whole_lanes(self, image: Floats) -> Floats:
+        """The same grid with zeros after its channels, which spares a pyramid one copy.
+
+        Parameters
+        ----------
+        image : (channels, height, width) floats
+
+        Returns
+        -------
+        (rows, columns, depth) floats
+            The depth is a multiple of eight.
+
+        Examples
+        --------
+        >>> pw.ContrastHOG().in_whole_lanes(pw.as_image("photo.png")).shape
+        (20, 25, 40)
+        """
         cell = self.cell_size
         out = self._grid(image, 40)
         rows, columns, _ = out.shape

@@ -153,7 +153,22 @@ class DalalTriggsHOG:
         return self.in_whole_lanes(image)[..., : 4 * BINS]
 
     def in_whole_lanes(self, image: Floats) -> Floats:
-        """The same grid with zeros after its channels, which spares a pyramid one copy."""
+        """The same grid with zeros after its channels, which spares a pyramid one copy.
+
+        Parameters
+        ----------
+        image : (channels, height, width) floats
+
+        Returns
+        -------
+        (rows, columns, depth) floats
+            The depth is a multiple of eight.
+
+        Examples
+        --------
+        >>> pw.DalalTriggsHOG().in_whole_lanes(pw.as_image("photo.png")).shape
+        (19, 24, 40)
+        """
         cell = self.cell_size
         rows, columns = (max(side // cell - 1, 0) for side in image.shape[1:])
         out = aligned_empty(rows, columns, _PITCH)

@@ -38,6 +38,16 @@ _FLAT = 1e-2  # the length of a raw descriptor, below which it is zero
 
 
 class Descriptor(Protocol):
+    """Turns keypoints, as rows of (x, y, sigma), and angles in radians into float32 rows.
+
+    Examples
+    --------
+    >>> def thumbnails(space, keypoints, angles):
+    ...     return space.patches(keypoints, angles, 4, 3.0).reshape(-1, 16)
+    >>> pw.LocalFeatures(descriptor=thumbnails)(pw.as_image("photo.png")).descriptors.shape[1]
+    16
+    """
+
     def __call__(self, space: ScaleSpace, keypoints: Doubles, angles: Doubles) -> Floats: ...
 
 

@@ -184,7 +184,22 @@ class HOG31:
         return self.in_whole_lanes(image)[..., :31]
 
     def in_whole_lanes(self, image: Floats) -> Floats:
-        """The same grid with zeros after its channels, which spares a pyramid one copy."""
+        """The same grid with zeros after its channels, which spares a pyramid one copy.
+
+        Parameters
+        ----------
+        image : (channels, height, width) floats
+
+        Returns
+        -------
+        (rows, columns, depth) floats
+            The depth is a multiple of eight.
+
+        Examples
+        --------
+        >>> pw.HOG31().in_whole_lanes(pw.as_image("photo.png")).shape
+        (20, 25, 32)
+        """
         return self._grid(image, 32)
 
     def _grid(self, image: Floats, depth: int) -> Floats:

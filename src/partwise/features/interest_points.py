@@ -32,6 +32,16 @@ _Sigma = Annotated[float, Meta(gt=0)]
 
 
 class Sampler(Protocol):
+    """Chooses keypoints, as rows of (x, y, sigma), in a picture's scale space.
+
+    Examples
+    --------
+    >>> def middle(space):
+    ...     return np.array([[space.width / 2, space.height / 2, 3.0]])
+    >>> pw.LocalFeatures(points=middle, upright=True)(pw.as_image("photo.png")).points
+    array([[100.,  80.]])
+    """
+
     def __call__(self, space: ScaleSpace) -> Doubles: ...
 
 

@@ -55,6 +55,15 @@ class LocalExtractor(Protocol):
 
     An optional method ``densely()`` returns an extractor of the same descriptors at more places.
     An optional ``in_batches(image)`` yields the features piece by piece.
+
+    Examples
+    --------
+    >>> def whole_picture(image):
+    ...     _, height, width = image.shape
+    ...     centres = np.array([[width / 2, height / 2]])
+    ...     return pw.Features(centres, np.array([height]), image.mean(axis=(1, 2))[None])
+    >>> whole_picture(pw.as_image("photo.png")).descriptors.shape
+    (1, 3)
     """
 
     def __call__(self, image: Floats) -> Features: ...
@@ -102,7 +111,17 @@ class LocalFeatures:
         return Features(keypoints[:, :2], sizes, descriptors, -np.degrees(angles) % 360)
 
     def densely(self) -> "LocalFeatures":
-        """Return an extractor of the same descriptors, on a grid."""
+        """Return an extractor of the same descriptors, on a grid.
+
+        Returns
+        -------
+        LocalFeatures
+
+        Examples
+        --------
+        >>> type(pw.LocalFeatures().densely().points).__name__
+        'DenseSampling'
+        """
         return replace(self, points=DenseSampling())
 
 
@@ -203,5 +222,15 @@ class GridPatches(CheckedExtractor):
         return Features(points, sizes, descriptors)
 
     def densely(self) -> "GridPatches":
-        """Return an extractor of the same descriptors, at more places of the finest levels."""
+        """Return an extractor of the same descriptors, at more places of the finest levels.
+
+        Returns
+        -------
+        GridPatches
+
+        Examples
+        --------
+        >>> pw.GridPatches().densely().staggered
+        True
+        """
         return replace(self, staggered=True, max_levels=2)

@@ -22,6 +22,11 @@ class Channels(np.ndarray):
 
     It is a kind of NumPy array: mark one with ``array.view(pw.Channels)``.
 
+    Parameters
+    ----------
+    shape, dtype, buffer, offset, strides, order
+        As for `numpy.ndarray`, whose constructor is seldom called directly.
+
     Examples
     --------
     >>> pw.as_image(np.zeros((9, 9, 4), np.uint8).view(pw.Channels)).shape

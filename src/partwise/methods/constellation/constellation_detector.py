@@ -251,6 +251,14 @@ class ConstellationModel(Detector):
         ------
         float or None
             In order. An unreadable picture gives a warning and None.
+
+        Examples
+        --------
+        >>> clutter = np.random.default_rng(0).random((12, 60, 80))
+        >>> samples = [*pw.read_dataset("train.json")[:3], *map(pw.Sample, clutter)]
+        >>> (chance,) = pw.ConstellationModel(parts=3).fit(samples).presence_of(clutter[:1])
+        >>> chance < 0.5
+        True
         """
         require_fitted(self, "classes_")
 

@@ -160,7 +160,17 @@ class Objectness:
     @classmethod
     @functools.cache
     def shipped(cls) -> Self:
-        """Learned from horses, cars and bicycles, pasted into other scenes."""
+        """Learned from horses, cars and bicycles, pasted into other scenes.
+
+        Returns
+        -------
+        Objectness
+
+        Examples
+        --------
+        >>> len(pw.Objectness.shipped().propose("photo.png", 5))
+        5
+        """
         weights = json.loads(resources.files(__package__).joinpath("weights.json").read_bytes())
         return cls(np.array(weights["knots"]), np.array(weights["ratios"]), weights["prior"])
 

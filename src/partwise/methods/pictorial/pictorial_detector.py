@@ -16,7 +16,7 @@ from partwise.detect.options import SearchOptions
 from partwise.imaging.octaves import Octaves
 from partwise.scanners.templates.template_detector import SlidingWindowDetector
 from partwise.scanners.templates.template_training import TemplateTrainer
-from partwise.stages.landmarks.landmarks_stage import LandmarkPlacing, require_points
+from partwise.stages.landmarks.landmarks_stage import LandmarkPlacing
 from partwise.stages.landmarks.learning import LandmarkTrainer
 from partwise.training.preparation import prepare
 
@@ -85,7 +85,7 @@ class PictorialStructure(SlidingWindowDetector):
 
     def _fit(self, samples: Dataset, jobs: int | None) -> None:
         data = prepare(samples, self.seed)
-        require_points(data.samples, data.extents)
+        LandmarkPlacing.require_labels(data.samples, data.extents)
         space = self._choose_space(data)
         recipe = self._recipe(data, space)
         boxes = TemplateTrainer(data.samples, self._plan(data, space), space, recipe, jobs)

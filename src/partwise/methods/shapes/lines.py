@@ -18,7 +18,22 @@ from partwise.search.voting import deposit, empty_accumulator, strongest
 
 
 class Lines(NamedTuple):
-    """Lines ``x cos(theta) + y sin(theta) = rho``, best first; theta is 0 to 180 degrees."""
+    """Lines ``x cos(theta) + y sin(theta) = rho``, best first.
+
+    Attributes
+    ----------
+    rhos : (n,) floats
+        In pixels.
+    thetas : (n,) floats
+        From 0 to 180 degrees.
+    votes : (n,) floats
+
+    Examples
+    --------
+    >>> rhos, thetas, votes = pw.hough_lines(np.eye(100), min_votes=90)
+    >>> thetas.round()
+    array([135.])
+    """
 
     rhos: Doubles
     thetas: Doubles

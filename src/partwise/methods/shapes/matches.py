@@ -24,6 +24,13 @@ class Matches:
     scales, scores : (n,) floats
     size : (int, int)
         The template's width and height.
+
+    Examples
+    --------
+    >>> photo = np.pad(np.ones((20, 20)), ((15, 25), (25, 35)))
+    >>> found = pw.match_template(photo[10:40, 20:50], photo)
+    >>> found.points.round()
+    array([[35., 25.]])
     """
 
     points: Doubles
@@ -49,7 +56,19 @@ class Matches:
         return suppress(boxes, self.scores, iou=max_iou, angles=self.angles)
 
     def as_rows(self) -> list[dict[str, float]]:
-        """One dict of ``x, y, angle, scale, score`` for each match."""
+        """One dict of ``x, y, angle, scale, score`` for each match.
+
+        Returns
+        -------
+        list of dict
+
+        Examples
+        --------
+        >>> photo = np.pad(np.ones((20, 20)), ((15, 25), (25, 35)))
+        >>> found = pw.match_template(photo[10:40, 20:50], photo)
+        >>> round(found.as_rows()[0]["x"])
+        35
+        """
         table = np.column_stack([self.points, self.angles, self.scales, self.scores]).round(4)
         return [
             dict(zip(("x", "y", "angle", "scale", "score"), row, strict=True))
@@ -57,7 +76,24 @@ class Matches:
         ]
 
     def as_detections(self, picture_size: tuple[int, int]) -> Detections:
-        """The template's frame at each match, for drawing."""
+        """The template's frame at each match, for drawing.
+
+        Parameters
+        ----------
+        picture_size : (int, int)
+            The width and height to which boxes are clipped.
+
+        Returns
+        -------
+        Detections
+
+        Examples
+        --------
+        >>> photo = np.pad(np.ones((20, 20)), ((15, 25), (25, 35)))
+        >>> found = pw.match_template(photo[10:40, 20:50], photo)
+        >>> found.as_detections((80, 60)).boxes.round()
+        array([[20., 10., 50., 40.]])
+        """
         points = turned_corners(around(self.points, self.scales[:, None] * self.size), self.angles)
         return Detections(
             clip(bounds(points), picture_size),

@@ -26,15 +26,6 @@ from partwise.training.preparation import stage_lessons
 _CELL_SIZE = 4  # pixels, once an object is scaled to its lattice
 
 
-def require_points(samples: Sequence[Sample], classes: Iterable[str]) -> None:
-    for name in classes:
-        require(
-            any(has_points(sample, name).any() for sample in samples),
-            f"No {name} has labelled points, which landmarks are learned from. Give COCO "
-            "keypoints or imglab landmarks, or leave the class out with --label.",
-        )
-
-
 @dataclass(frozen=True)
 class LandmarkPlacing(Stage):
     """Fill ``parts`` with the ``x, y`` of each point in ``names``, by a pictorial structure."""
@@ -56,9 +47,18 @@ class LandmarkPlacing(Stage):
         return replace(found, parts=points)
 
     @classmethod
+    def require_labels(cls, samples: Sequence[Sample], classes: Iterable[str]) -> None:
+        for name in classes:
+            require(
+                any(has_points(sample, name).any() for sample in samples),
+                f"No {name} has labelled points, which landmarks are learned from. Give COCO "
+                "keypoints or imglab landmarks, or leave the class out with --label.",
+            )
+
+    @classmethod
     def learn(cls, detector: Detector, samples: Sequence[Sample], jobs: int | None) -> Self:
         samples, mirror, seed = stage_lessons(detector, samples)
-        require_points(samples, detector.classes_)
+        cls.require_labels(samples, detector.classes_)  # again, without the specks
         in_colour = mostly_in_colour([sample for sample in samples if len(sample.boxes)])
         space = FeatureSpace(dense_extractor("colour-hog" if in_colour else "hog31", _CELL_SIZE))
         return cls.trained_by(

@@ -1,6 +1,6 @@
 """The stage that gives each box a mask."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -24,6 +24,10 @@ from partwise.training.preparation import stage_lessons
 
 _LEAST_SNAPPED = 0.05  # score: weaker detections keep the rough outline, which costs far less
 _BOX_ERROR = 0.04  # the deviation of a detector's box, in its sides
+_NO_MASK = (
+    "No {} has a mask, which the outline stage learns from. Label some with polygons or mask "
+    "pictures, or leave the class out with --label."
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,16 @@ class Outlining(Stage):
         return replace(found, masks=objects(parallel_map(outline, range(len(found)), search.jobs)))
 
     @classmethod
+    def require_labels(cls, samples: Sequence[Sample], classes: Iterable[str]) -> None:
+        for name in classes:
+            masks = (
+                outlines[window.number]()
+                for window in labelled_windows(samples, name)
+                if (outlines := samples[window.picture].outlines)
+            )
+            require(any(mask.any() for mask in masks), _NO_MASK.format(name))
+
+    @classmethod
     def learn(cls, detector: Detector, samples: Sequence[Sample], jobs: int | None) -> Self:
         samples, mirror, seed = stage_lessons(detector, samples)
         rng = np.random.default_rng(seed)
@@ -61,11 +75,7 @@ class Outlining(Stage):
                 for window in labelled_windows(samples, name)
             ]
             learned = learn_masks(samples, [windows], seed, jobs, either_way=mirror)
-            require(
-                learned,
-                f"No {name} has a mask, which the outline stage learns from. Label some with "
-                "polygons or mask pictures, or leave the class out with --label.",
-            )
+            require(learned, _NO_MASK.format(name))  # it draws only some of the objects
             masks += learned
         return cls(masks)
 

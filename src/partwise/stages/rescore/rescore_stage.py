@@ -77,7 +77,6 @@ class Rescoring(Stage):
     @classmethod
     def learn(cls, detector: Detector, samples: Sequence[Sample], jobs: int | None) -> Self:
         """A proposer is too sure of its own training pictures, so each fold gets a new one."""
-        require(detector.stages.count("rescore") <= 1, "stages names rescore more than once.")
         seed = getattr(detector, "seed", 0)
         data = prepare(Dataset(samples), seed)
         cell = choose_cell_size(list(data.extents.values()), OBJECT_CELLS)
