@@ -103,14 +103,14 @@ def hog_uiuc_turned(data: Path):
     ]
     results = _hog_for_uiuc(data).detect_all(turned, threshold=0, angles=(-180, 180))
     found = [
-        uiuc.turned_back(own, angle, before.size, after.size)
-        for own, angle, before, after in zip(results, angles, upright, turned, strict=True)
+        uiuc.turned_back(detections, angle, before.size, after.size)
+        for detections, angle, before, after in zip(results, angles, upright, turned, strict=True)
     ]
     yield (
         "hog, UIUC turned by any angle: recall at equal error",
         uiuc.equal_error(test, found, False),
     )
-    errors = np.abs((np.array([own.angles[0] for own in found]) + 180) % 360 - 180)
+    errors = np.abs((np.array([detections.angles[0] for detections in found]) + 180) % 360 - 180)
     yield (
         "hog, UIUC turned: median error of the best detection's angle",
         f"{np.median(errors):.1f} degrees",
@@ -180,8 +180,8 @@ def default_method(data: Path):
     """The comparison that chose the default, within the training splits."""
     sets = [_boxes_alone(split(data, name)[0]) for name in COCO_SETS] + [blood_cells(data)[0]]
     for model in (pw.DeformablePartModel(), pw.HOGDetector(), pw.ImplicitShapeModel()):
-        means = [pw.cross_validate(model, own, folds=2).mean for own in sets]
-        ap50, ap = np.mean([(own.ap50, own.ap) for own in means], axis=0)
+        means = [pw.cross_validate(model, dataset, folds=2).mean for dataset in sets]
+        ap50, ap = np.mean([(figures.ap50, figures.ap) for figures in means], axis=0)
         yield f"{model.method}, two folds of five sets: mean AP50 / AP", f"{ap50:.3f} / {ap:.3f}"
 
 
@@ -196,7 +196,9 @@ def components(data: Path):
         model.fit(train)
         yield (
             f"{title}: recall at 80% precision, uncovered / head / legs covered",
-            " / ".join(_recall_with_interval(own, detect(model, own)) for own in tests),
+            " / ".join(
+                _recall_with_interval(test_set, detect(model, test_set)) for test_set in tests
+            ),
         )
 
 
@@ -213,7 +215,10 @@ def pictorial(data: Path):
         for name in ("training", "testing")
     )
     shape = np.concatenate(
-        [(own.points - own.boxes[:, None, :2]) / sizes(own.boxes)[:, None] for own in train]
+        [
+            (sample.points - sample.boxes[:, None, :2]) / sizes(sample.boxes)[:, None]
+            for sample in train
+        ]
     ).mean(axis=0)
 
     def errors(sample: pw.Sample, boxes: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -232,23 +237,26 @@ def pictorial(data: Path):
         ", star": {"graph": "star"},
     }.items():
         model = pw.PictorialStructure(**settings).fit(train)
-        given = [errors(own, own.boxes, model.locate(own.image, own.boxes)) for own in test]
+        given = [
+            errors(sample, sample.boxes, model.locate(sample.image, sample.boxes))
+            for sample in test
+        ]
         yield f"pictorial{title}, labelled boxes: error over the box's side", row(np.vstack(given))
         detected = []
-        for own in test:
-            found = model.detect(own.image, threshold=0, max_detections=20)
-            overlaps = iou(own.boxes, found.boxes)
+        for sample in test:
+            found = model.detect(sample.image, threshold=0, max_detections=20)
+            overlaps = iou(sample.boxes, found.boxes)
             hit = overlaps.max(axis=1) >= 0.5
             found = found[(overlaps[hit] >= 0.5).argmax(axis=1)]
-            detected.append(errors(own.keep(hit), found.boxes, found.parts))
+            detected.append(errors(sample.keep(hit), found.boxes, found.parts))
         yield f"pictorial{title}, its own {sum(map(len, detected))} boxes", row(np.vstack(detected))
 
 
 def _filled_with_mean_mask(model: pw.ImplicitShapeModel, found: pw.Detections) -> pw.Detections:
     mask = model.model_.classes[0].mean_mask
     figures = (
-        SoftMask(mask, tuple(box), own.size)
-        for box, own in zip(found.boxes, found.figures, strict=True)
+        SoftMask(mask, tuple(box), outline.size)
+        for box, outline in zip(found.boxes, found.figures, strict=True)
     )
     return replace(found, figures=objects(figures))
 
@@ -261,7 +269,9 @@ def _ism_outlines(data: Path, title: str, model: pw.ImplicitShapeModel, names: t
             f"{title}, {name}: AP50 / mask AP50 / mask IoU",
             with_intervals(test, found, "ap50", "mask_ap50", "mask_iou", draws=20),
         )
-        plain = score_detections(test, [_filled_with_mean_mask(model, own) for own in found]).mean
+        plain = score_detections(
+            test, [_filled_with_mean_mask(model, detections) for detections in found]
+        ).mean
         yield (
             f"{title}, {name}, its boxes filled with the mean mask: mask AP50 / mask IoU",
             f"{plain.mask_ap50:.3f} / {plain.mask_iou:.3f}",

@@ -30,15 +30,19 @@ def scene15(data: Path) -> tuple[pw.Dataset, pw.Dataset]:
 def random_split(samples, seed: int, train: int, test: int) -> tuple[list, list]:
     rng, labels, sides = np.random.default_rng(seed), np.array(labels_of(samples)), ([], [])
     for label in np.unique(labels):
-        own = [samples[index] for index in rng.permutation(np.flatnonzero(labels == label))]
-        sides[0].extend(own[:train])
-        sides[1].extend(own[train : train + test])
+        shuffled = [samples[index] for index in rng.permutation(np.flatnonzero(labels == label))]
+        sides[0].extend(shuffled[:train])
+        sides[1].extend(shuffled[train : train + test])
     return sides
 
 
 @functools.cache
 def _caltech(folder: Path) -> list[pw.Sample]:
-    return [own for own in pw.read_dataset(folder) if not own.labels[0].startswith("BACKGROUND")]
+    return [
+        sample
+        for sample in pw.read_dataset(folder)
+        if not sample.labels[0].startswith("BACKGROUND")
+    ]
 
 
 def caltech_split(folder: Path, seed: int) -> tuple[list, list]:
@@ -80,20 +84,20 @@ def _table_row(extractor, train, test) -> list[float]:
     rows, size = encoder.transform([*train, *test]), len(encoder.codebook_)
     parts = np.split(rows, size * np.cumsum([1, 4, 16]), axis=1)
     levels = [
-        undo * pw.histogram_kernel(own, own[: len(train)])
-        for own, undo in zip(parts, (8, 8, 4, 2), strict=True)
+        undo * pw.histogram_kernel(histograms, histograms[: len(train)])
+        for histograms, undo in zip(parts, (8, 8, 4, 2), strict=True)
     ]
     kernels, pyramid = [levels[0]], levels[0]
     for level in levels[1:]:
         pyramid = (pyramid + level) / 2
         kernels += [level, pyramid]
     fitted = (
-        pw.SVM(kernel="precomputed", C=16).fit(own[: len(train)], labels_of(train))
-        for own in kernels
+        pw.SVM(kernel="precomputed", C=16).fit(gram[: len(train)], labels_of(train))
+        for gram in kernels
     )
     return [
-        mean_accuracy(labels_of(test), svm.predict(own[len(train) :]))
-        for svm, own in zip(fitted, kernels, strict=True)
+        mean_accuracy(labels_of(test), svm.predict(gram[len(train) :]))
+        for svm, gram in zip(fitted, kernels, strict=True)
     ]
 
 
@@ -116,11 +120,13 @@ def tables(data: Path):
 
 def retrieval(data: Path):
     train, test = scene15(data)
-    index, queries = pw.ImageIndex.build([own.path for own in train]), test[::10]
+    index, queries = pw.ImageIndex.build([sample.path for sample in train]), test[::10]
     shares = np.array(
         [
-            np.mean([Path(hit.path).parent.name == own.labels[0] for hit in index.search(own.path)])
-            for own in queries
+            np.mean(
+                [Path(hit.path).parent.name == query.labels[0] for hit in index.search(query.path)]
+            )
+            for query in queries
         ]
     )
     yield (
@@ -156,7 +162,7 @@ def _opencv_pipeline(train, test) -> np.ndarray:
     with ThreadPoolExecutor(2) as pool:
         described = list(pool.map(describe, [*train, *test]))
         codebook = MiniBatchKMeans(200, random_state=0).fit(
-            np.concatenate([own[::20] for _, own in described[: len(train)]])
+            np.concatenate([descriptors[::20] for _, descriptors in described[: len(train)]])
         )
         rows = np.array(list(map(histogram, described)))
         # min(a, b) = (a + b - |a - b|) / 2, and SciPy's distances are the fastest to hand.

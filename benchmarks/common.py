@@ -79,7 +79,7 @@ def with_intervals(
     ]
     cells = []
     for name in figures:
-        low, high = np.percentile([getattr(own, name) for own in drawn], [2.5, 97.5])
+        low, high = np.percentile([getattr(resampled, name) for resampled in drawn], [2.5, 97.5])
         cells.append(f"{getattr(whole, name):.3f} ({low:.2f} to {high:.2f})")
     return " / ".join(cells)
 

@@ -25,8 +25,8 @@ class DlibDetector:
         self.images, self.boxes = [], []
         for sample in dataset:
             image, pad = _padded(sample.path)
-            own = sizes(sample.boxes)
-            heights = own[:, 1] if aspect < 0.5 else np.sqrt(own.prod(axis=1) / aspect)
+            box_sizes = sizes(sample.boxes)
+            heights = box_sizes[:, 1] if aspect < 0.5 else np.sqrt(box_sizes.prod(axis=1) / aspect)
             forced = around(centres(sample.boxes) + pad, heights[:, None] * [aspect, 1])
             usable = forced[heights**2 * aspect >= 0.8 * _WINDOW_AREA]
             self.images.append(image)

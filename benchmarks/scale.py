@@ -101,8 +101,8 @@ def video(data: Path):
 def every_detector(data: Path):
     """Trained on horses; searching from 64 px. Nothing was tuned to these sizes."""
     horses = [
-        replace(own, outlines=None, points=own.boxes.reshape(-1, 2, 2), point_names="ab")
-        for own in pw.read_dataset(data / "horses/test.json")
+        replace(sample, outlines=None, points=sample.boxes.reshape(-1, 2, 2), point_names="ab")
+        for sample in pw.read_dataset(data / "horses/test.json")
     ]
     pictures = [
         np.array(
@@ -110,7 +110,9 @@ def every_detector(data: Path):
         )
         for size in SIZES
     ]
-    backgrounds = [pw.Sample(own) for own in sorted((data / "backgrounds").glob("*.jpg"))]
+    backgrounds = [
+        pw.Sample(background) for background in sorted((data / "backgrounds").glob("*.jpg"))
+    ]
     with tempfile.TemporaryDirectory() as folder:
         Image.fromarray(pictures[1]).save(photo := f"{folder}/photo.jpg")
         for method in DETECTORS:
@@ -119,9 +121,13 @@ def every_detector(data: Path):
                 samples = horses[:count] + backgrounds[: count * (method == "constellation")]
                 fits.append(seconds(functools.partial(model.fit, samples)))
             model.save(path := f"{folder}/{method}.pw")
-            searches = [functools.partial(model.detect, own, min_size=64) for own in pictures]
+            searches = [
+                functools.partial(model.detect, picture, min_size=64) for picture in pictures
+            ]
             times = [*race(*searches[:2], rounds=3), *map(seconds, searches[2:])]
-            cells = [f"{own:.1f}" for own in fits[1:]] + [f"{1e3 * own:,.0f}" for own in times]
+            cells = [f"{duration:.1f}" for duration in fits[1:]] + [
+                f"{1e3 * duration:,.0f}" for duration in times
+            ]
             yield f"`{method}`", " | ".join([*cells, f"{command('detect', path, photo)[0]:.1f}"])
 
 
@@ -154,7 +160,7 @@ def other_commands(data: Path):
             command(*line, photos[0])
             yield (
                 f"`{name}`, 160x120 / 4000x3000",
-                " / ".join(f"{command(*line, own)[0]:.1f} s" for own in photos),
+                " / ".join(f"{command(*line, photo)[0]:.1f} s" for photo in photos),
             )
         test = data / "pedestrians/test.json"
         yield "`check`, 85 pictures with masks", f"{command('check', test)[0]:.1f} s"

@@ -71,25 +71,28 @@ def training(data: Path):
         ours = race(*(partial(model.fit, train, jobs=2) for model in models), rounds=1)
         rival = DlibDetector(train)  # decoding and padding are not counted against dlib
         theirs = seconds(lambda rival=rival: rival.fit(5, threads=2))
-        for model, own in zip(models, ours, strict=True):
-            yield f"Training {model.method} on {name} against dlib, two threads", ratio(own, theirs)
+        for model, our_times in zip(models, ours, strict=True):
+            yield (
+                f"Training {model.method} on {name} against dlib, two threads",
+                ratio(our_times, theirs),
+            )
 
 
 def dpm(data: Path):
     """Three mirrored pairs, searched from the picture's own scale down, without outlines."""
-    cars = [replace(own, outlines=None) for own in pw.read_dataset(data / "cars/train.json")]
+    cars = [replace(sample, outlines=None) for sample in pw.read_dataset(data / "cars/train.json")]
     model = pw.DeformablePartModel(components=3, parts=8, cell_size=8).fit(cars)
     # One limit on the height would let the flatter roots start lower than the others.
     model.stars_ = [
-        replace(own, root=replace(own.root, min_height=8 * (own.root.box[3] - own.root.box[1])))
-        for own in model.stars_
+        replace(star, root=replace(star.root, min_height=8 * (star.root.box[3] - star.root.box[1])))
+        for star in model.stars_
     ]
     rival = dlib.get_frontal_face_detector()
-    for size, exact in [*((own, False) for own in SIZES), (SIZES[0], True)]:
+    for size, exact in [*((shape, False) for shape in SIZES), (SIZES[0], True)]:
         pictures, model.exact = photographs(data, size, 6 if size[0] < 1000 else 1), exact
         ours, theirs = race(
-            each(pictures, lambda own: model.detect(own, scale_step=2**0.2, jobs=1)),
-            each(pictures, lambda own: rival(own, 0)),
+            each(pictures, lambda picture: model.detect(picture, scale_step=2**0.2, jobs=1)),
+            each(pictures, lambda picture: rival(picture, 0)),
             rounds=5,
         )
         yield (
@@ -99,29 +102,29 @@ def dpm(data: Path):
 
 
 def voting(data: Path):
-    pictures = [cv2.cvtColor(own, cv2.COLOR_RGB2GRAY) for own in photographs(data, (640, 480))]
+    pictures = [cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY) for photo in photographs(data, (640, 480))]
     sift, ours = cv2.SIFT_create(), pw.LocalFeatures(enlarge=True)
     counts = [
-        sum(len(ours(pw.as_image(own)).points) for own in pictures),
-        sum(len(sift.detect(own)) for own in pictures),
+        sum(len(ours(pw.as_image(picture)).points) for picture in pictures),
+        sum(len(sift.detect(picture)) for picture in pictures),
     ]
     times = race(
-        each(pictures, lambda own: ours(pw.as_image(own))),
-        each(pictures, lambda own: sift.detectAndCompute(own, None)),
+        each(pictures, lambda picture: ours(pw.as_image(picture))),
+        each(pictures, lambda picture: sift.detectAndCompute(picture, None)),
         rounds=5,
     )
     yield (
         f"SIFT against OpenCV's, 640x480 ({counts[0] // 6} and {counts[1] // 6} points)",
         ratio(*np.divide(times, 6)),
     )
-    edges = [cv2.Canny(own, 100, 200) for own in pictures]
+    edges = [cv2.Canny(picture, 100, 200) for picture in pictures]
     times = race(
-        each(edges, lambda own: pw.hough_lines(own, min_votes=120)),
-        each(edges, lambda own: cv2.HoughLines(own, 1, np.pi / 180, 120)),
+        each(edges, lambda edge_map: pw.hough_lines(edge_map, min_votes=120)),
+        each(edges, lambda edge_map: cv2.HoughLines(edge_map, 1, np.pi / 180, 120)),
     )
     yield "Lines against `HoughLines`, on the same edge maps", ratio(*np.divide(times, 6))
     cases = [
-        [np.array(own) for own in posed_shape(seed, photographs(data, (640, 480)))[:2]]
+        [np.array(picture) for picture in posed_shape(seed, photographs(data, (640, 480)))[:2]]
         for seed in range(6)
     ]
     ours, theirs = race(

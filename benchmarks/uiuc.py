@@ -66,9 +66,10 @@ def judge(truth: np.ndarray, boxes: np.ndarray, many_scales: bool) -> np.ndarray
 
 def curve(test: Sequence[pw.Sample], found: Sequence[pw.Detections], many_scales: bool) -> Curve:
     verdicts = [
-        judge(sample.boxes, own.boxes, many_scales) for sample, own in zip(test, found, strict=True)
+        judge(sample.boxes, detections.boxes, many_scales)
+        for sample, detections in zip(test, found, strict=True)
     ]
-    scores = np.concatenate([own.scores for own in found])
+    scores = np.concatenate([detections.scores for detections in found])
     cars = sum(len(sample.boxes) for sample in test)
     return Curve.from_verdicts(scores, np.concatenate(verdicts), cars, len(test))
 

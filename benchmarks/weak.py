@@ -89,9 +89,9 @@ def constellation_parts(data: Path):
     counts, figure = (2, 3, 4, 6, 8), Figure((5, 3.2), layout="constrained")
     axes = figure.add_subplot(xlabel="Parts", ylabel="Equal error rate, %", xticks=counts)
     for name in ("motorbikes", "faces", "spotted cats"):
-        errors = [_error(data, name, pw.ConstellationModel(parts=own), 3)[0] for own in counts]
+        errors = [_error(data, name, pw.ConstellationModel(parts=parts), 3)[0] for parts in counts]
         axes.plot(counts, 100 * np.array(errors), "o-", label=name)
-        yield f"{name} with {counts} parts", ", ".join(f"{own:.3f}" for own in errors)
+        yield f"{name} with {counts} parts", ", ".join(f"{error:.3f}" for error in errors)
     axes.set_ylim(0)
     axes.legend()
     figure.savefig("parts.png", dpi=110)
@@ -109,12 +109,12 @@ def subwindow_raccoons(data: Path):
     def size(sample: pw.Sample) -> np.ndarray:
         return np.tile(read_header(sample.image).size, 2)
 
-    box = np.concatenate([own.boxes / size(own) for own in train]).mean(axis=0)
+    box = np.concatenate([sample.boxes / size(sample) for sample in train]).mean(axis=0)
     for title, found in {
         "subwindow": detect(pw.SubwindowDetector().fit(train), test),
         "hog": detect(pw.HOGDetector().fit(train), test),
         "the mean training box": [
-            pw.Detections([box * size(own)], [1], ["raccoon"]) for own in test
+            pw.Detections([box * size(sample)], [1], ["raccoon"]) for sample in test
         ],
     }.items():
         yield f"{title}, raccoons: AP50 / AP", with_intervals(test, found, "ap50", "ap")
@@ -179,10 +179,10 @@ def subwindow_speed(data: Path):
     sparse = score_maps(data)
     for title, maps in (
         ("at the features' pixels", sparse),
-        ("spread over all pixels", [uniform_filter(own, 4) for own in sparse]),
+        ("spread over all pixels", [uniform_filter(scores, 4) for scores in sparse]),
     ):
-        for own in maps:
-            assert np.isclose(pw.best_boxes(own)[1][0], _kadane(own), rtol=1e-3)
+        for scores in maps:
+            assert np.isclose(pw.best_boxes(scores)[1][0], _kadane(scores), rtol=1e-3)
         searches = pw.best_boxes, _plain_kadane, _kadane
         ours, *others = np.divide(
             race(*(lambda f=f, maps=maps: list(map(f, maps)) for f in searches), rounds=3),
@@ -196,7 +196,8 @@ def objectness(data: Path):
     test = split(data, "pedestrians")[1]
     for count in (10, 100, 1000):
         hits = [
-            iou(own.boxes, pw.propose(own.image, count).boxes).max(axis=1) >= 0.5 for own in test
+            iou(sample.boxes, pw.propose(sample.image, count).boxes).max(axis=1) >= 0.5
+            for sample in test
         ]
 
         def figure(draw, hits=hits) -> float:
@@ -213,8 +214,10 @@ def objectness_speed(data: Path):
 
     pictures = photographs(data, (500, 375))
     times = race(
-        lambda: [pw.propose(own) for own in pictures],
-        lambda: [dlib.find_candidate_object_locations(own, [], min_size=500) for own in pictures],
+        lambda: [pw.propose(picture) for picture in pictures],
+        lambda: [
+            dlib.find_candidate_object_locations(picture, [], min_size=500) for picture in pictures
+        ],
         rounds=3,
     )
     yield "`propose` against dlib's candidates, 500x375", ratio(*np.divide(times, len(pictures)))
@@ -224,10 +227,10 @@ def layout(data: Path):
     train, test = blood_cells(data)
     for detector in (pw.DeformablePartModel(), pw.HOGDetector()):
         model = pw.LearnedLayout(detector).fit(train)
-        for title, own in (("greedy suppression", model.detector_), ("layout", model)):
+        for title, variant in (("greedy suppression", model.detector_), ("layout", model)):
             yield (
                 f"{detector.method} on blood cells, {title}: AP50",
-                with_intervals(test, detect(own, test), "ap50", draws=20),
+                with_intervals(test, detect(variant, test), "ap50", draws=20),
             )
 
 

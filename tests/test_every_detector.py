@@ -53,7 +53,7 @@ def test_finds_unseen_objects_at_its_own_threshold(model, boxes):
 
 def test_several_classes_with_awkward_labels_and_boxes(build, boxes):
     samples = list(scenes(10, labels=("flag", "cross")))
-    samples = [replace(own, labels=np.char.add("$a^$ <b>", own.labels)) for own in samples]
+    samples = [replace(sample, labels=np.char.add("$a^$ <b>", sample.labels)) for sample in samples]
     samples[0] = replace(samples[0], ignore=[True, False])
     speck = pw.Sample(samples[0].image[:30, :30], [[5, 5, 6, 9]], "$a^$ <b>flag", name="speck.png")
     with pytest.warns(pw.PartwiseWarning, match="speck.png: box 1 is 1x4 px"):
@@ -61,7 +61,7 @@ def test_several_classes_with_awkward_labels_and_boxes(build, boxes):
     sample = scene(5, [[20, 30, 64, 86], [120, 60, 164, 116]], ["flag", "cross"])
     found = model.detect(sample.image, threshold=0)[:2]
     assert finds_exactly(found, sample.boxes, 0.5)
-    assert [own[8:] for own in found.labels[np.argsort(found.boxes[:, 0])]] == ["flag", "cross"]
+    assert [label[8:] for label in found.labels[np.argsort(found.boxes[:, 0])]] == ["flag", "cross"]
     assert np.std(Image.open(io.BytesIO(pw.explain(model)._repr_png_())).convert("L")) > 10
 
 
@@ -136,7 +136,7 @@ def test_damaged_arrays_are_refused_or_harmless(model, two_flags, tmp_path, rng)
     with safe_open(tmp_path / "whole.pw", "numpy") as file:
         metadata = file.metadata()
     arrays, refused = load_file(tmp_path / "whole.pw"), 0
-    indices = [name for name, own in arrays.items() if own.dtype.kind == "i" and own.size]
+    indices = [name for name, array in arrays.items() if array.dtype.kind == "i" and array.size]
     for name in indices:
         save_file(arrays | {name: arrays[name] + 10**6}, tmp_path / "bad.pw", metadata)
         with pytest.raises(pw.PartwiseError, match=r"bad\.pw"):
@@ -160,9 +160,11 @@ def test_one_object_on_a_flat_background_with_no_room(build, boxes):
 
 def test_training_from_crops(build, boxes, training_set, two_flags, rng):
     crops = [
-        pw.Sample(own.image[y0:y1, x0:x1], [[0, 0, x1 - x0, y1 - y0]], points=[points - (x0, y0)])
-        for own in training_set[:8]
-        for (x0, y0, x1, y1), points in zip(own.boxes.astype(int), own.points, strict=True)
+        pw.Sample(
+            sample.image[y0:y1, x0:x1], [[0, 0, x1 - x0, y1 - y0]], points=[points - (x0, y0)]
+        )
+        for sample in training_set[:8]
+        for (x0, y0, x1, y1), points in zip(sample.boxes.astype(int), sample.points, strict=True)
     ]
     with pytest.raises(pw.PartwiseError, match="--negatives"):
         build().fit(crops)

@@ -180,10 +180,10 @@ class Contrasts:
 def test_a_users_own_extractor(training_set, two_flags, tmp_path):
     model = pw.HOGDetector(features=Contrasts()).fit(training_set)
     assert finds_exactly(model.detect(two_flags.image), two_flags.boxes)
-    model.save(tmp_path / "own.pw")
+    model.save(tmp_path / "custom.pw")
     with pytest.raises(pw.PartwiseError, match="extractor Contrasts"):
-        pw.load(tmp_path / "own.pw")
-    loaded = pw.load(tmp_path / "own.pw", extractor=Contrasts())
+        pw.load(tmp_path / "custom.pw")
+    loaded = pw.load(tmp_path / "custom.pw", extractor=Contrasts())
     assert same(loaded.detect(two_flags.image), model.detect(two_flags.image))
 
 

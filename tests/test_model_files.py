@@ -25,7 +25,7 @@ def saved(model, tmp_path):
 def test_round_trip(model, saved, two_flags):
     loaded = pw.load(saved)
     assert repr(loaded) == repr(model)
-    assert same(*(own.detect(two_flags.image, threshold=0) for own in (model, loaded)))
+    assert same(*(detector.detect(two_flags.image, threshold=0) for detector in (model, loaded)))
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

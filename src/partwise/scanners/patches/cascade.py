@@ -36,7 +36,7 @@ _ALL = (1 << LANES) - 1  # a bit for each lane
 NODE_COLUMNS = ("rectangles", "weights", "tilted", "thresholds", "children", "leaves")
 
 
-class _Program(NamedTuple):
+class _PackedCascade(NamedTuple):
     """A cascade as the kernel reads it, with each tree's nodes in reverse: children come first."""
 
     numbers: Floats  # for each node: three weights, the threshold, and the left and right leaf
@@ -92,23 +92,23 @@ def _add_trees(
     sums: NDArray[np.int32],
     at: int,
     corners: NDArray[np.uint32],
-    program: _Program,
+    packed: _PackedCascade,
     first: int,
     last: int,
     norm: Lanes,
     total: Lanes,
     scratch: Floats,
 ) -> Lanes:
-    numbers, links = program.numbers, program.links
-    if program.stumps:
+    numbers, links = packed.numbers, packed.links
+    if packed.stumps:
         for node in range(first, last):
             low = _haar(sums, at, corners, numbers, node) < peek(numbers, 6 * node + 3) * norm
             total += where(low, peek(numbers, 6 * node + 4), peek(numbers, 6 * node + 5))
         return total
     for node in range(first, last):
-        if program.subsets.size:
+        if packed.subsets.size:
             code = _pattern(sums, at, corners, node)
-            low = load_pairs(program.subsets, node * (_CODES + 1), splat(0), 0, code)[0] > 0
+            low = load_pairs(packed.subsets, node * (_CODES + 1), splat(0), 0, code)[0] > 0
         else:
             low = _haar(sums, at, corners, numbers, node) < peek(numbers, 6 * node + 3) * norm
         # Slot 0 holds zeros, and a node with a child has a leaf of 0 on that side.
@@ -126,7 +126,7 @@ def _scan(
     sums: NDArray[np.int32],
     corners: NDArray[np.uint32],
     inner: NDArray[np.uint32],
-    program: _Program,
+    packed: _PackedCascade,
     grid: tuple[int, int, int],
     area: float,
     least_contrast: float,
@@ -152,13 +152,13 @@ def _scan(
             first = 0
             if not alive:
                 skipped = 0
-            for stage in range(len(program.stage_ends)):
+            for stage in range(len(packed.stage_ends)):
                 if not alive:
                     break
-                last = peek(program.stage_ends, stage)
-                start = total if program.cumulative else splat(0)
-                total = _add_trees(sums, at, corners, program, first, last, norm, start, scratch)
-                failed = lane_bits(total < peek(program.stage_thresholds, stage))
+                last = peek(packed.stage_ends, stage)
+                start = total if packed.cumulative else splat(0)
+                total = _add_trees(sums, at, corners, packed, first, last, norm, start, scratch)
+                failed = lane_bits(total < peek(packed.stage_thresholds, stage))
                 first = last
                 if stage == 0 and len(skips):
                     skipped = peek(skips, (skipped & (_ALL + 1)) | (failed & alive))
@@ -264,12 +264,12 @@ class Cascade:
         return np.arange(len(numbers)) + counts - 1 - 2 * numbers
 
     @functools.cached_property
-    def _program(self) -> _Program:
+    def _packed(self) -> _PackedCascade:
         leaves = np.where(self.children == 0, self.leaves, 0)
         numbers = np.column_stack([self.weights, self.thresholds, leaves]).astype(np.float32)
         links = np.column_stack([self._numbers_in_trees()[0], self.children]).astype(np.int32)
         subsets = np.pad(self.subsets, ((0, 0), (0, 1))).astype(np.float32)
-        return _Program(
+        return _PackedCascade(
             numbers[self._order],
             links[self._order],
             subsets[self._order[: len(subsets)]],
@@ -321,7 +321,7 @@ class Cascade:
         count = _scan(
             sums,
             *self._offsets(pitch, across),
-            self._program,
+            self._packed,
             (rows, columns, down),
             float((self.size[0] - 2) * (self.size[1] - 2)),
             float(least_contrast),
