@@ -18,6 +18,7 @@ from .encode.encoder import GIST as GIST
 from .encode.fisher import VLAD as VLAD
 from .encode.fisher import FisherVector as FisherVector
 from .encode.histograms import WordHistogram as WordHistogram
+from .encode.pooled_network import PooledNetwork as PooledNetwork
 from .evaluate.classification import Classification as Classification
 from .evaluate.classification import evaluate_classifier as evaluate_classifier
 from .evaluate.classification import evaluate_presence as evaluate_presence
@@ -49,6 +50,7 @@ from .features.local import Features as Features
 from .features.local import GridPatches as GridPatches
 from .features.local import LocalExtractor as LocalExtractor
 from .features.local import LocalFeatures as LocalFeatures
+from .features.network_features import NetworkFeatures as NetworkFeatures
 from .features.salient_regions import KadirBrady as KadirBrady
 from .imaging.decode import as_image as as_image
 from .imaging.headers import Channels as Channels

@@ -17,6 +17,7 @@ from partwise.core.workers import on_cluster, single_threaded_algebra
 from partwise.encode.encoder import GIST, Encoder
 from partwise.encode.fisher import FIVE_SCALES, VLAD, FisherVector
 from partwise.encode.histograms import WordHistogram
+from partwise.encode.pooled_network import PooledNetwork
 from partwise.evaluate.classification import labels_of
 from partwise.features.dense_sift import DenseSIFT
 from partwise.imaging.samples import pictures_in
@@ -26,6 +27,7 @@ from partwise.learn.topics import TopicModel
 
 _BATCH = 256  # pictures whose vectors are held at once in predicting
 RECIPES: dict[str, Callable[[], tuple[Encoder, Learner]]] = {
+    "network": lambda: (PooledNetwork(), SVM()),
     "fisher": lambda: (FisherVector(), SVM()),
     "vlad": lambda: (VLAD(), SVM()),
     "spm": lambda: (WordHistogram(levels=2, weighting="roots"), SVM(kernel="intersection")),
@@ -54,8 +56,9 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
 
     Parameters
     ----------
-    encoder : FisherVector, VLAD, WordHistogram or GIST, optional
-        Turns a picture into a vector. Default: `FisherVector`.
+    encoder : PooledNetwork, FisherVector, VLAD, WordHistogram or GIST, optional
+        Turns a picture into a vector. Default: `FisherVector`, which needs no pretrained
+        weights. `PooledNetwork` is more accurate.
     learner : SVM, NaiveBayes or TopicModel, optional
         Classifies the vectors. Default: a linear `SVM`. Any scikit-learn classifier with
         ``predict_proba`` works too, but cannot be saved.
@@ -91,7 +94,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
 
         Parameters
         ----------
-        method : {"fisher", "vlad", "spm", "bow", "gist", "naive-bayes", "plsa", "lda"}
+        method : {"network", "fisher", "vlad", "spm", "bow", "gist", "naive-bayes", "plsa", "lda"}
             The method.
         published : bool, default False
             Take its paper's settings, such as plain SIFT.

@@ -13,20 +13,23 @@ import numpy as np
 from partwise.classify.records import get_estimator, put_estimator
 from partwise.core.arrays import Floats, Ints
 from partwise.core.dataset import ImageLike
-from partwise.core.errors import require, require_fitted
+from partwise.core.errors import require, require_fitted, warn
 from partwise.core.files import PathLike
 from partwise.core.model_file import ModelFile
 from partwise.core.settings import Configurable
 from partwise.encode.encoder import Encoder, working_image
 from partwise.encode.fisher import FisherVector
+from partwise.encode.pooled_network import PooledNetwork
 from partwise.features.dense_sift import DenseSIFT
 from partwise.features.local import Features, LocalFeatures
 from partwise.imaging.samples import attempt_each
 from partwise.learn.nearest import Neighbours
+from partwise.network.pretrained import NetworkUnavailableError
 
 _EXTRACTOR = DenseSIFT(step=6, bin_size=6, sigma=0.8, scales=(1.0, 0.71, 0.5), colour=True)
 _BATCH = 1000  # pictures whose vectors are held in full precision at once
 _SHORTLIST = 200  # pictures that are verified
+_TURNED_SHORTLIST = 20  # more for each quarter turn of the query
 _VERIFYING_SIDES = 200, 500  # the least and the most root of the area at which they are verified
 _LEAST_INLIERS = 8  # fewer may agree by chance
 _DISTANCE_RATIO = 0.8  # of the nearest descriptor to the second, above which it is no match
@@ -99,7 +102,7 @@ def count_inliers(query: Features, other: Features) -> int:
     return count if count >= _LEAST_INLIERS else 0
 
 
-def _default_encoder() -> Encoder:
+def _fisher_encoder() -> Encoder:
     return FisherVector(extractor=_EXTRACTOR, grids=((1, 1),))
 
 
@@ -109,8 +112,9 @@ class ImageIndex(Configurable):
 
     Parameters
     ----------
-    encoder : FisherVector, VLAD, WordHistogram or GIST, optional
-        Default: a Fisher vector of the whole picture, with 64 Gaussians.
+    encoder : PooledNetwork, FisherVector, VLAD, WordHistogram or GIST, optional
+        Default: `PooledNetwork` or, with a warning if its weights cannot be fetched, a Fisher
+        vector of the whole picture, with 64 Gaussians.
     jobs : int, optional
         Threads for `fit`. Default: the cores available to the process.
 
@@ -128,14 +132,14 @@ class ImageIndex(Configurable):
 
     Examples
     --------
-    >>> index = pw.ImageIndex().set_params(encoder__words=4).fit(["photos/0.png", "photo.png"])
+    >>> index = pw.ImageIndex().fit(["photos/0.png", "photo.png"])
     >>> index.search("photo.png")[0].path.endswith("photo.png")
     True
     """
 
     method: ClassVar[str] = "index"
 
-    encoder: Encoder = field(default_factory=_default_encoder)
+    encoder: Encoder | None = None
     jobs: int | None = field(default=None, kw_only=True)
 
     @classmethod
@@ -148,8 +152,8 @@ class ImageIndex(Configurable):
         ----------
         paths : list of str or paths
             The pictures.
-        encoder : FisherVector, VLAD, WordHistogram or GIST, optional
-            Default: a Fisher vector of the whole picture, with 64 Gaussians.
+        encoder : PooledNetwork, FisherVector, VLAD, WordHistogram or GIST, optional
+            Default: `PooledNetwork` or, if its weights cannot be fetched, a Fisher vector.
         jobs : int, optional
             Threads. Default: the cores available to the process.
 
@@ -162,7 +166,32 @@ class ImageIndex(Configurable):
         >>> pw.ImageIndex.build(["photo.png"], encoder=pw.GIST()).vectors.shape
         (1, 512)
         """
-        return cls(encoder or _default_encoder(), jobs=jobs).fit(paths)
+        return cls(encoder, jobs=jobs).fit(paths)
+
+    def set_params(self, **settings: Any) -> Self:
+        """Change settings, for the next `fit`.
+
+        Parameters
+        ----------
+        **settings
+            Those of the encoder as ``encoder__network``. Where the encoder was left to its
+            default, a setting that only the Fisher vector has chooses that.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> pw.ImageIndex().set_params(encoder__words=4).encoder.words
+        4
+        """
+        tuned = {name.split("__")[1] for name in settings if name.startswith("encoder__")}
+        if tuned and settings.get("encoder", self.encoder) is None:
+            network = PooledNetwork()
+            suits_network = tuned <= network.get_params().keys()
+            settings["encoder"] = network if suits_network else _fisher_encoder()
+        return super().set_params(**settings)
 
     def fit(self, paths: Sequence[PathLike]) -> Self:
         """Fit the encoder and encode the pictures. An unreadable one is named and left out.
@@ -181,7 +210,7 @@ class ImageIndex(Configurable):
         >>> len(pw.ImageIndex(pw.GIST()).fit(["photos/0.png", "photos/1.png"]).paths)
         2
         """
-        encoder = self.encoder.clone().set_params(jobs=self.jobs).fit(paths)
+        encoder = self._fit_encoder(paths)
         indexed: list[PathLike] = []
         vectors = []
         for start in range(0, len(paths), _BATCH):
@@ -194,6 +223,15 @@ class ImageIndex(Configurable):
         self.vectors = np.concatenate(vectors)
         self.encoder_ = encoder
         return self
+
+    def _fit_encoder(self, paths: Sequence[PathLike]) -> Encoder:
+        if self.encoder is not None:
+            return self.encoder.clone().set_params(jobs=self.jobs).fit(paths)
+        try:
+            return PooledNetwork(jobs=self.jobs).fit(paths)
+        except NetworkUnavailableError as error:
+            warn(f"Indexing by Fisher vectors, which are less accurate. {error}")
+            return _fisher_encoder().set_params(jobs=self.jobs).fit(paths)
 
     def search(
         self, image: ImageLike, *, count: int = 10, verify: bool = False, jobs: int | None = None
@@ -208,6 +246,7 @@ class ImageIndex(Configurable):
             The most pictures to return.
         verify : bool, default False
             Rank the best 200 again by their matched keypoints, to find one particular object.
+            The best 20 for each quarter turn of the query join them.
         jobs : int, optional
             Threads for verifying. Default: the cores available to the process.
 
@@ -225,11 +264,25 @@ class ImageIndex(Configurable):
         """
         require_fitted(self, "encoder_")
         require(count >= 1, f"count is {count}, but it must be at least 1.")
-        query = _unit(self.encoder_.transform([image]))[0]
-        scores = np.einsum("ij,j->i", self.vectors, query, dtype=np.float32).clip(0, 1)
-        best = np.argsort(-scores, kind="stable")[: max(count, _SHORTLIST * verify)]
-        hits = [Hit(self.paths[row], float(scores[row])) for row in best.tolist()]
+        scores = self._scores(self.encoder_.transform([image])[0])
+        best = _best_rows(scores, max(count, _SHORTLIST * verify))
+        if verify:
+            best += self._best_when_turned(image)
+        hits = [Hit(self.paths[row], float(scores[row])) for row in dict.fromkeys(best)]
         return _verified(hits, _keypoints(image), jobs)[:count] if verify else hits
+
+    def _scores(self, vector: Floats) -> Floats:
+        query = _unit(vector[None])[0]
+        return np.einsum("ij,j->i", self.vectors, query, dtype=np.float32).clip(0, 1)
+
+    def _best_when_turned(self, image: ImageLike) -> list[int]:
+        """Keypoints match at any angle, but a turned picture has another vector."""
+        planes = working_image(image)
+        rows = []
+        for turns in (1, 2, 3):
+            turned = np.ascontiguousarray(np.rot90(planes, turns, axes=(1, 2)))
+            rows += _best_rows(self._scores(self.encoder_._encode(turned)), _TURNED_SHORTLIST)
+        return rows
 
     def save(self, path: PathLike) -> None:
         """Write the index to a file that `partwise.load` opens.
@@ -270,6 +323,10 @@ def _verified(hits: list[Hit], query: Features, jobs: int | None) -> list[Hit]:
     )
     counted = [hit._replace(inliers=count) for hit, count in zip(hits, counts, strict=True)]
     return sorted(counted, key=lambda hit: -(hit.inliers or 0))
+
+
+def _best_rows(scores: Floats, count: int) -> list[int]:
+    return np.argsort(-scores, kind="stable")[:count].tolist()
 
 
 def _unit(rows: Floats) -> Floats:

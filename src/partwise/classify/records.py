@@ -12,9 +12,11 @@ from partwise.encode.codebook import Codebook
 from partwise.encode.encoder import GIST
 from partwise.encode.fisher import DIMENSIONS, VLAD, FisherVector
 from partwise.encode.histograms import WordHistogram
+from partwise.encode.pooled_network import PooledNetwork
 from partwise.features.catalogue import describe_extractor, restore_extractor
 from partwise.learn.classifiers import SVM, NaiveBayes
 from partwise.learn.topics import TopicModel
+from partwise.network.pretrained import read_weights, write_weights
 
 
 @dataclass
@@ -52,6 +54,7 @@ class _SavedTopics(_SavedLearner):
 
 
 _KINDS: dict[str, tuple[Any, Any]] = {
+    "network": (PooledNetwork, None),
     "gist": (GIST, _SavedGist),
     "histogram": (WordHistogram, Codebook),
     "vlad": (VLAD, Codebook),
@@ -73,11 +76,14 @@ def put_estimator(file: ModelFile, role: str, estimator: Any) -> None:
     record = _KINDS[kind][1]
     if record is Codebook:
         file.add(**estimator.codebook_.arrays())
+    elif kind == "network":
+        write_weights(file, estimator.weights_)
     else:
         learned = [getattr(estimator, field.name) for field in fields(record)]
         file.part(kind).put(record(*learned))
     settings = {name: describe_extractor(value) for name, value in settings_of(estimator).items()}
-    settings.pop("jobs", None)
+    for local in ("jobs", "network"):  # these belong to the machine that trained it
+        settings.pop(local, None)
     file.header[role] = {"kind": kind, "settings": settings}
 
 
@@ -90,6 +96,8 @@ def get_estimator(file: ModelFile, role: str, extractor: Any = None) -> Any:
     estimator._check_settings()
     if record is Codebook:
         estimator.codebook_ = Codebook.from_file(file)
+    elif build is PooledNetwork:
+        estimator._adopt(read_weights(file))
     else:
         vars(estimator).update(vars(file.part(entry["kind"]).get(record)))
     return estimator

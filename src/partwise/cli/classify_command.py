@@ -80,20 +80,25 @@ def train_classifier(
     from partwise.classify.classifier import ImageClassifier
     from partwise.evaluate.classification import classify_held_out
     from partwise.evaluate.detection import folds_of
-    from partwise.features.catalogue import local_extractor
 
     model = ImageClassifier.named(method, published=published, jobs=jobs)
     start = time.perf_counter()
     available = model.get_params()
     model.set_params(**{name: seed for name in available if name.endswith("__seed")})
     given = {
-        "--features": ("encoder__extractor", local_extractor(features, 4) if features else None),
+        "--features": ("encoder__extractor", features),
         "--topics": ("learner__topics", topics),
     }
     for option, (name, value) in given.items():
         if value is not None:
             require(name in available, f"--method {method} takes no {option}.")
-            model.set_params(**{name: value})
+            setting = _word_extractor(str(value), network) if option == "--features" else value
+            model.set_params(**{name: setting})
+    if network:
+        uses_network = "network" in (method, features)
+        require(uses_network, "--network is for --method network or --features network.")
+    if method == "network":
+        model.set_params(encoder__network=network)
     unlabelled = "learner__topics" in available and len(dataset.counts()) == 1
     require(not (unlabelled and validate), "Topics without class folders cannot be validated.")
     with progress_bars():
@@ -103,6 +108,16 @@ def train_classifier(
         with progress_bars():
             result = classify_held_out(model, folds_of(dataset, _FOLDS))
         report_classes(result)
+
+
+def _word_extractor(features: str, network: Path | None) -> Any:
+    from partwise.features.catalogue import local_extractor
+    from partwise.features.local import GridPatches
+    from partwise.features.network_features import NetworkFeatures
+
+    if features == "network":  # a cell of the deeper layer already sees a whole patch
+        return GridPatches(grid=NetworkFeatures(cell_size=16, stride=16, network=network), side=1)
+    return local_extractor(features, 4)
 
 
 def report_classes(result: "Classification") -> None:

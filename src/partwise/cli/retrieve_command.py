@@ -15,18 +15,26 @@ from partwise.core.ownership import guard
 def index(
     folder: Annotated[Path, Argument(metavar="DIR", help="Pictures, to any depth.")],
     output: Annotated[Path, Option("--output", "-o", metavar="INDEX", help="The index to write.")],
+    network: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR", help="A folder with the network's weights. Default: fetch them once."
+        ),
+    ] = None,
     jobs: params.Jobs = None,
 ) -> None:
     """Index a folder of pictures for search by example."""
     from partwise.classify.index import ImageIndex
+    from partwise.encode.pooled_network import PooledNetwork
     from partwise.io.folders import list_pictures
 
     params.require_folder(folder, "index")
     paths = list_pictures(folder)
     guard().reads(paths)
     claim_model(output, is_index=True)
+    encoder = PooledNetwork(network=network) if network else None
     with progress_bars():
-        built = ImageIndex.build(paths, jobs=jobs)
+        built = ImageIndex.build(paths, encoder=encoder, jobs=jobs)
     built.save(output)
     say(f"Indexed {counted(len(built.paths), 'picture')} and wrote {output}.")
 

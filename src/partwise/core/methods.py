@@ -18,7 +18,8 @@ DETECTORS = {
     "constellation": "ConstellationModel",
 }
 DEFAULT_DETECTOR = "dpm"
-CLASSIFIERS = ("fisher", "vlad", "spm", "bow", "gist", "naive-bayes", "plsa", "lda")  # best first
+# The most accurate first.
+CLASSIFIERS = ("network", "fisher", "vlad", "spm", "bow", "gist", "naive-bayes", "plsa", "lda")
 METHODS = DETECTORS | {
     "layout": "LearnedLayout",
     "classifier": "ImageClassifier",

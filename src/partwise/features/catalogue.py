@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from partwise.core.attachments import Attachment
 from partwise.core.errors import PartwiseError, require
+from partwise.core.model_file import ModelFile
 from partwise.core.settings import settings_of
 from partwise.features import interest_points as points
 from partwise.features.colour_hog import ColourHOG
@@ -15,13 +17,16 @@ from partwise.features.descriptors import SIFT, NormalisedPatch
 from partwise.features.edge_points import EdgePoints
 from partwise.features.hog31 import HOG31
 from partwise.features.local import GridPatches, LocalExtractor, LocalFeatures
+from partwise.features.network_features import NetworkFeatures
 from partwise.features.salient_regions import KadirBrady
+from partwise.network.pretrained import read_weights
 
 DENSE: dict[str, Any] = {
     "colour-hog": ColourHOG,
     "contrast-hog": ContrastHOG,
     "hog31": HOG31,
     "dalal-triggs": DalalTriggsHOG,
+    "network": NetworkFeatures,
 }
 SAMPLERS: dict[str, Any] = {
     "dog": points.DoG,
@@ -73,6 +78,8 @@ def describe_extractor(value: Any) -> Any:
     if type(value) not in _NAMES:
         return {"kind": "custom", "name": getattr(value, "__qualname__", type(value).__qualname__)}
     entries = {name: describe_extractor(setting) for name, setting in settings_of(value).items()}
+    if isinstance(value, NetworkFeatures):
+        entries["weights"] = Attachment("extractor.network", vars(value)["weights"])
     return {"kind": _NAMES[type(value)]} | entries
 
 
@@ -121,9 +128,15 @@ def _custom_pieces(value: Any) -> list[Any]:
 def _build(entry: Any, pieces: Iterator[Any]) -> Any:
     if isinstance(entry, list):
         return tuple(_build(item, pieces) for item in entry)
+    if isinstance(entry, Attachment):
+        arrays = {f"network.{name}": array for name, array in entry.arrays.items()}
+        return read_weights(ModelFile("", {}, arrays))
     if not isinstance(entry, dict):
         return entry
     if entry["kind"] == "custom":
         return next(pieces)
+    # Without them, opening a file would fetch weights, from a folder that the file may name.
+    has_weights = isinstance(entry.get("weights"), Attachment)
+    require(has_weights or entry["kind"] != "network", "the network's weights are missing")
     settings = {name: _build(item, pieces) for name, item in entry.items() if name != "kind"}
     return _KINDS[entry["kind"]](**settings)

@@ -1,5 +1,6 @@
 """Dense extractors, and what detectors need to know about the grids that they make."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -15,8 +16,7 @@ from partwise.features.dalal_triggs import DalalTriggsHOG
 from partwise.features.hog31 import HOG31
 from partwise.imaging.octaves import Octaves
 
-# Cells of real pixels around a piece of a grid, so that it equals the same piece of the whole.
-HALO = 2
+_HALO = 2  # cells, for an extractor that states none
 _FINE_CELL = 4  # pixels; the smallest cell that parts get
 _BATCH = 32  # windows that are described at once
 
@@ -27,8 +27,21 @@ class DenseExtractor(Protocol):
     """Turns planes (1, 3 or more, H, W), in 0..255, into a grid (rows, columns, channels).
 
     The grid has ``H // cell_size`` rows and ``W // cell_size`` columns, or a fixed number fewer,
-    in which case it is taken to be centred. The image must not be changed. An optional attribute
-    ``mirror`` holds the order of channels that describes the mirrored picture.
+    in which case it is taken to be centred. The image must not be changed.
+
+    These members are optional, and are used where present:
+
+    ``mirror``
+        The order of channels that describes the mirrored picture.
+    ``halo``
+        The cells of real pixels that a piece of a grid needs around it, to equal the same piece
+        of the whole. Default: 2.
+    ``describe_batch(images)``
+        Turns (n, bands, H, W) into (n, rows, columns, channels). Training's windows go to it.
+    ``describe_scales(image, levels)``
+        Gives a grid for each ``(scale, rows, columns)`` in ``levels``: that of the image, resized
+        by ``scale``. A search asks for up to half an octave at once, from 1 downwards, so one
+        pass may serve them all.
 
     Examples
     --------
@@ -55,6 +68,9 @@ class FeatureSpace:
     def __init__(self, extractor: DenseExtractor) -> None:
         self.extractor = extractor
         self.cell = int(extractor.cell_size)
+        self.halo = int(getattr(extractor, "halo", _HALO))
+        require(self.halo >= 0, f"The extractor's halo is {self.halo}, but it cannot be negative.")
+        self.shares_scales = hasattr(extractor, "describe_scales")
         side = 8
         bands = getattr(extractor, "bands", 3)
         blank = np.zeros((bands, side * self.cell, side * self.cell), np.float32)
@@ -88,14 +104,41 @@ class FeatureSpace:
         """The grid of a whole image, in shape (rows, columns, depth)."""
         if type(self.extractor) in _BUILT_IN:
             return self.extractor.in_whole_lanes(image)  # type: ignore[attr-defined]
-        features = self.extractor(image)
         rows, columns = (max(side // self.cell - self.trim, 0) for side in image.shape[1:])
+        return self._in_whole_lanes(self.extractor(image), rows, columns)
+
+    def describe_scales(
+        self, image: Floats, levels: Sequence[tuple[float, int, int]]
+    ) -> list[Floats]:
+        """The grid for each scale, rows and columns, if the extractor ``shares_scales``."""
+        grids = self.extractor.describe_scales(image, levels)  # type: ignore[attr-defined]
         require(
-            np.shape(features) == (rows, columns, self.channels),
-            f"The extractor gave shape {np.shape(features)}, but {(rows, columns, self.channels)} "
-            "was expected.",
+            len(grids) == len(levels),
+            f"The extractor gave {len(grids)} grids for {len(levels)} scales.",
         )
-        grid = aligned_zeros(rows, columns, self.depth)
+        return [
+            self._in_whole_lanes(grid, rows, columns)
+            for grid, (_, rows, columns) in zip(grids, levels, strict=True)
+        ]
+
+    def _describe_stacked(self, patches: Floats, count: int) -> Sequence[Floats] | Floats:
+        """The grid of each of ``count`` patches, which lie one below the other."""
+        bands, height, width = patches.shape
+        rows = height // count // self.cell
+        if not hasattr(self.extractor, "describe_batch"):
+            grid = self.describe(patches)
+            return [grid[index * rows : (index + 1) * rows] for index in range(count)]
+        images = np.ascontiguousarray(patches.reshape(bands, count, -1, width).swapaxes(0, 1))
+        shape = count, rows - self.trim, width // self.cell - self.trim
+        return self._in_whole_lanes(self.extractor.describe_batch(images), *shape)
+
+    def _in_whole_lanes(self, features: Floats, *shape: int) -> Floats:
+        expected = *shape, self.channels
+        require(
+            np.shape(features) == expected,
+            f"The extractor gave shape {np.shape(features)}, but {expected} was expected.",
+        )
+        grid = aligned_zeros(*shape, self.depth)
         grid[..., : self.channels] = features
         return grid
 
@@ -120,16 +163,15 @@ class FeatureSpace:
         Each 2 x 3 matrix maps a window's (column, row, 1) to the picture's pixels.
         """
         cell = self.cell
-        lead = HALO + self.trim / 2  # cells before a window's first
-        spare = 2 * HALO + self.trim  # cells on both sides together
+        halo = self.halo
+        lead = halo + self.trim / 2  # cells before a window's first
+        spare = 2 * halo + self.trim  # cells on both sides together
         from_pixels = np.array([[1 / cell, 0, -lead], [0, 1 / cell, -lead], [0, 0, 1]])
         windows = np.empty((len(matrices), rows, columns, self.depth), np.float32)
         for start in range(0, len(matrices), _BATCH):
             batch = matrices[start : start + _BATCH] @ from_pixels
             patches = octaves.warp(batch, (rows + spare) * cell, (columns + spare) * cell)
-            grid = self.describe(patches)
-            for index, window in enumerate(windows[start : start + _BATCH]):
-                top = index * (rows + spare) + HALO
-                window[:] = grid[top : top + rows, HALO : HALO + columns]
+            for index, grid in enumerate(self._describe_stacked(patches, len(batch)), start):
+                windows[index] = grid[halo : halo + rows, halo : halo + columns]
         windows[self.outside(matrices, rows, columns, octaves.size)] = self.padding
         return windows

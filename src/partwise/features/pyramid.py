@@ -1,6 +1,7 @@
 """A picture's features at many scales, padded beyond its border and computed on demand."""
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,12 +10,13 @@ import numpy as np
 from partwise.core.arrays import Floats, aligned_empty
 from partwise.core.kernel import kernel
 from partwise.core.lanes import LANES, load, store
-from partwise.features.dense import HALO, FeatureSpace
+from partwise.features.dense import FeatureSpace
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.tiling import cut_axis
 
 # A level larger than this many cells a side is cut into tiles, which bounds memory.
 TILE = 256
+_PASSES_AN_OCTAVE = 2  # of an extractor that describes several scales at once
 
 
 class Tile(NamedTuple):
@@ -53,6 +55,7 @@ class Pyramid:
         self._octaves: Octaves | None = octaves
         self._extent = octaves.height, octaves.width
         self._grids: list[Floats] = []
+        self._last_pass: dict[Tile, Floats] = {}
         self.tiles: list[Tile] = []
         for scale in scales:
             rows, columns = self._level_cells(scale, space)
@@ -74,6 +77,7 @@ class Pyramid:
             grid[:] = self.grid(index)
         self._grids = grids
         self._octaves = None
+        self._last_pass = {}
 
     def with_picture(self, octaves: Octaves) -> "Pyramid":
         """A kept pyramid of an upright picture that can look `closer` again."""
@@ -83,7 +87,11 @@ class Pyramid:
 
     def grid(self, index: int) -> Floats:
         """The features of a tile, in shape (rows, columns, depth)."""
-        return self._grids[index] if self._grids else self._describe(self.tiles[index], self.space)
+        if self._grids:
+            return self._grids[index]
+        tile = self.tiles[index]
+        is_shared = self.space.shares_scales and _is_whole_level(tile)
+        return self._describe(tile, self.space, self._from_shared_pass(tile) if is_shared else None)
 
     def closer(self, index: int, space: FeatureSpace, region: Sequence[int]) -> Floats:
         """Part of a tile at twice its resolution: ``x0, y0, x1, y1`` in half cells."""
@@ -99,7 +107,31 @@ class Pyramid:
         height, width = (round(side * scale / space.cell) - space.trim for side in self._extent)
         return height, width
 
-    def _describe(self, tile: Tile, space: FeatureSpace) -> Floats:
+    def _from_shared_pass(self, tile: Tile) -> Floats:
+        """A whole level's features, which come with those of the levels near it in scale."""
+        assert self._octaves
+        features = self._last_pass  # other threads may replace it, which only repeats work
+        if tile not in features:
+            group = [
+                other
+                for other in self.tiles
+                if _is_whole_level(other) and _pass_number(other) == _pass_number(tile)
+            ]
+            largest = max(group, key=lambda level: level.scale)
+            height, width = (
+                (cells + self.space.trim) * self.space.cell
+                for cells in (largest.level_rows, largest.level_columns)
+            )
+            pixels = self._octaves.resize(largest.scale, height, width)
+            levels = [
+                (level.scale / largest.scale, level.level_rows, level.level_columns)
+                for level in group
+            ]
+            features = dict(zip(group, self.space.describe_scales(pixels, levels), strict=True))
+            self._last_pass = features
+        return features[tile]
+
+    def _describe(self, tile: Tile, space: FeatureSpace, features: Floats | None = None) -> Floats:
         assert self._octaves
         grid = aligned_empty(tile.rows, tile.columns, space.depth)
         along = _source_pixels(space, tile.level_rows, tile.top, tile.rows)
@@ -107,10 +139,12 @@ class Pyramid:
         if along.pixels <= 0 or across.pixels <= 0:
             grid[:] = space.padding
             return grid
-        pixels = self._octaves.resize(
-            tile.scale, along.pixels, across.pixels, across.first_pixel, along.first_pixel
-        )
-        _frame(space.describe(pixels), along[2:], across[2:], space.padding, grid)
+        if features is None:
+            pixels = self._octaves.resize(
+                tile.scale, along.pixels, across.pixels, across.first_pixel, along.first_pixel
+            )
+            features = space.describe(pixels)
+        _frame(features, along[2:], across[2:], space.padding, grid)
         if self._octaves.turned_from:
             to_original, original_size = self._octaves.turned_from
             stride = space.cell / tile.scale
@@ -120,6 +154,16 @@ class Pyramid:
             (outside,) = space.outside(matrix[None], tile.rows, tile.columns, original_size)
             grid[outside] = space.padding
         return grid
+
+
+def _is_whole_level(tile: Tile) -> bool:
+    holds_start = tile.top <= 0 and tile.left <= 0
+    holds_last_row = tile.top + tile.rows >= tile.level_rows
+    return holds_start and holds_last_row and tile.left + tile.columns >= tile.level_columns
+
+
+def _pass_number(tile: Tile) -> int:
+    return math.floor(1e-9 - _PASSES_AN_OCTAVE * math.log2(tile.scale))
 
 
 class _SourcePixels(NamedTuple):
@@ -134,8 +178,8 @@ class _SourcePixels(NamedTuple):
 
 def _source_pixels(space: FeatureSpace, cells: int, start: int, length: int) -> _SourcePixels:
     first, last = max(start, 0), min(start + length, cells)
-    begin = max(first - HALO, 0)
-    end = (min(last + HALO, cells) + space.trim) * space.cell
+    begin = max(first - space.halo, 0)
+    end = (min(last + space.halo, cells) + space.trim) * space.cell
     pixels = end - begin * space.cell if last > first else 0
     return _SourcePixels(begin * space.cell, pixels, first - begin, first - start, last - start)
 

@@ -70,8 +70,16 @@ def layer_shapes() -> Iterator[tuple[str, tuple[int, int, int, int]]]:
     yield "last", (LAST_DEPTH, depth, 1, 1)
 
 
-def describe(pixels: Tensor, weights: Weights) -> dict[int, Tensor]:
-    """From pictures (n, 3, height, width) in 0..255 to the last map at each stride."""
+def describe(
+    pixels: Tensor,
+    weights: Weights,
+    last_stride: int = LARGEST_STRIDE,
+    excitations: dict[str, Tensor] | None = None,
+) -> dict[int, Tensor]:
+    """From pictures (n, 3, height, width) in 0..255 to the last map at each stride.
+
+    ``excitations`` receives what each gate is computed from, by its layer's name.
+    """
 
     def convolve(maps: Tensor, layer: str, stride: int = 1, groups: int = 1) -> Tensor:
         filters = weights[f"{layer}.weight"]
@@ -82,8 +90,10 @@ def describe(pixels: Tensor, weights: Weights) -> dict[int, Tensor]:
     standardised = (pixels - MEAN_COLOUR[:, None, None]) * (1 / _COLOUR_DEVIATION)[:, None, None]
     maps = convolve(standardised, "stem", 2).op("HardSwish")
     stride, depth = 2, _STEM_DEPTH
-    by_stride = {}
+    by_stride: dict[int, Tensor] = {}
     for block in BLOCKS:
+        if stride * block.stride > last_stride:
+            return by_stride
         inner = maps
         if block.expanded != depth:
             inner = convolve(inner, f"{block.name}.expand").op(block.activation)
@@ -91,8 +101,10 @@ def describe(pixels: Tensor, weights: Weights) -> dict[int, Tensor]:
         inner = inner.op(block.activation)
         if block.squeezed:
             summary = convolve(inner.op("GlobalAveragePool"), f"{block.name}.squeeze").op("Relu")
-            gates = convolve(summary, f"{block.name}.excite").op("HardSigmoid", alpha=1 / 6)
-            inner = inner * gates
+            excitation = convolve(summary, f"{block.name}.excite")
+            if excitations is not None:
+                excitations[f"{block.name}.excite"] = excitation
+            inner = inner * excitation.op("HardSigmoid", alpha=1 / 6)
         inner = convolve(inner, f"{block.name}.project")
         maps = maps + inner if block.stride == 1 and block.depth == depth else inner
         stride *= block.stride
