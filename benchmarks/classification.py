@@ -66,12 +66,12 @@ def scored(method: str, train, test) -> str:
 
 
 def scenes_others(data: Path):
-    for method in ("vlad", "bow", "gist", "naive-bayes", "plsa", "lda"):
+    for method in ("network", "vlad", "bow", "gist", "naive-bayes", "plsa", "lda"):
         yield f"scene15, `{method}`", scored(method, *scene15(data))
 
 
 def caltech(data: Path):
-    for method in ("fisher", "spm"):
+    for method in ("network", "fisher", "spm"):
         yield (
             f"Caltech-101, `{method}`",
             scored(method, *caltech_split(data / "101_ObjectCategories", 0)),

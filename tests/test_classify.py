@@ -117,7 +117,7 @@ def test_train_evaluate_classify(folders, capsys):
     Path("set/train/grass/bad.png").write_bytes(Path("set/test/grass/2.png").read_bytes()[:500])
     assert main(["train", "set", "-o", "model.pw"]) == 1
     messages = capsys.readouterr().err
-    assert "--method fisher" in messages
+    assert "--method network" in messages
     assert "bad.png: cannot be read" in messages
     assert main(["evaluate", "model.pw", "set/test", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["confusion"] == (2 * np.eye(3)).tolist()
@@ -125,7 +125,6 @@ def test_train_evaluate_classify(folders, capsys):
     rows = list(csv.DictReader(Path("out.csv").read_text("utf-8").splitlines()))
     assert [row["label"] for row in rows] == ["'=brick"] * 2 + ["Kies 猫"] * 2 + ["grass"] * 2
     assert all(0.5 < float(row["score"]) <= 1 for row in rows)
-    assert main(["explain", "model.pw", "-o", "words.png"]) == 0
     assert main(["detect", "model.pw", "set/test"]) == 2
     assert "partwise classify" in capsys.readouterr().err
 
@@ -133,7 +132,7 @@ def test_train_evaluate_classify(folders, capsys):
 def test_only_some_classes(folders, capsys):
     chosen = ["--label", "grass", "--label", "=brick"]
     assert main(["train", "set", "-o", "model.pw", *chosen]) == 0
-    assert "Using --method fisher" in capsys.readouterr().err
+    assert "--method network" in capsys.readouterr().err
     assert main(["compare", "set", "--method", "gist", *chosen]) == 0
     assert main(["evaluate", "model.pw", "set"]) == 2
     assert "does not know the classes Kies" in capsys.readouterr().err

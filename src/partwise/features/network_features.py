@@ -61,7 +61,7 @@ class NetworkFeatures(CheckedExtractor):
     network: InitVar[PathLike | None] = None
     weights: InitVar[Any] = None
 
-    def __post_init__(self, network: PathLike | None, weights: Any) -> None:  # type: ignore[override]
+    def __post_init__(self, network: PathLike | None, weights: Any) -> None:
         super().__post_init__()
         object.__setattr__(self, "weights", weights or _with_fixed_gates(load_weights(network)))
 
