@@ -125,6 +125,7 @@ def test_train_evaluate_classify(folders, capsys):
     rows = list(csv.DictReader(Path("out.csv").read_text("utf-8").splitlines()))
     assert [row["label"] for row in rows] == ["'=brick"] * 2 + ["Kies 猫"] * 2 + ["grass"] * 2
     assert all(0.5 < float(row["score"]) <= 1 for row in rows)
+    assert main(["explain", "model.pw", "-o", "words.png"]) == 0
     assert main(["detect", "model.pw", "set/test"]) == 2
     assert "partwise classify" in capsys.readouterr().err
 

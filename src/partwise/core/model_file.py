@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from partwise.core.attachments import attach, detach
 from partwise.core.errors import PartwiseError, require
 from partwise.core.files import PathLike, replacing
 from partwise.core.limits import MAX_MODEL_BYTES, require_size
@@ -113,8 +115,9 @@ class ModelFile:
     def write(self, path: PathLike) -> None:
         arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
         envelope = {"format": FORMAT_VERSION, "method": self.method, "model": self.header}
+        text = json.dumps(envelope, allow_nan=False, default=partial(detach, arrays))
         with replacing(path) as stream:
-            stream.write(save(arrays, {_HEADER_KEY: json.dumps(envelope, allow_nan=False)}))
+            stream.write(save(arrays, {_HEADER_KEY: text}))
 
 
 def is_model_file(path: Path) -> bool:
@@ -128,11 +131,12 @@ def read_model_file(path: PathLike) -> ModelFile:
     require_size(Path(path), MAX_MODEL_BYTES, "a model")
     try:
         with safe_open(path, framework="numpy") as file:
-            envelope = json.loads((file.metadata() or {})[_HEADER_KEY])
-            version = int(envelope["format"])
+            text = (file.metadata() or {})[_HEADER_KEY]
+            version = int(json.loads(text)["format"])
             if version in range(1, FORMAT_VERSION + 1):
                 names = file.keys()
                 arrays = {name: file.get_tensor(name) for name in names}
+                envelope = json.loads(text, object_hook=partial(attach, arrays))
                 method, header = str(envelope["method"]), dict(envelope["model"])
                 header = from_format_1(method, header) if version == 1 else header
                 return ModelFile(method, header, arrays)

@@ -11,6 +11,7 @@ from partwise.detect.base import Detector
 from partwise.methods.hog.hog_detector import HOGDetector
 from partwise.methods.ism.ism_detector import ImplicitShapeModel
 from partwise.plot.annotate import annotate
+from partwise.plot.class_activation import draw_activations, draw_class_weights
 from partwise.plot.glyphs import draw_glyphs
 from partwise.plot.heat_overlay import overlay_heat
 from partwise.plot.panels import panels
@@ -42,6 +43,8 @@ def explain(model: Any, image: ImageLike | None = None) -> Figure:
     >>> pw.explain(pw.load("model.pw")).savefig("learned.png")
     """
     if model.method == "classifier":
+        if hasattr(model.encoder_, "weights_"):  # the pretrained network's
+            return draw_class_weights(model) if image is None else draw_activations(model, image)
         if image is not None:
             return draw_word_patches(model, image)
         return (
