@@ -56,10 +56,10 @@ from .imaging.decode import as_image as as_image
 from .imaging.headers import Channels as Channels
 from .imaging.motion import masks_from_motion as masks_from_motion
 from .io.datasets import read_dataset as read_dataset
+from .io.exporting import export as export
 from .io.frames import Frame as Frame
 from .io.frames import read_frames as read_frames
 from .io.models import load as load
-from .io.opencv_xml import export as export
 from .io.writers import write_dataset as write_dataset
 from .learn.classifiers import SVM as SVM
 from .learn.classifiers import NaiveBayes as NaiveBayes

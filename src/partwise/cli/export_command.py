@@ -11,22 +11,25 @@ from partwise.cli.console import say
 from partwise.core.errors import require
 from partwise.core.ownership import guard
 
+_READERS = {".onnx": "an ONNX runtime", ".xml": "cv2.CascadeClassifier"}
+
 
 def export(
     model: params.Model,
     output: Annotated[
-        Path, Option("--output", "-o", metavar="FILE.xml", help="The file to write.")
+        Path, Option("--output", "-o", metavar="FILE", help="The .onnx or .xml file to write.")
     ],
     label: Annotated[
-        str | None, Option(metavar="NAME", help="The class, if there are several.")
+        str | None, Option(metavar="NAME", help="For a cascade: the class, if it has several.")
     ] = None,
 ) -> None:
-    """Write a cascade for OpenCV."""
-    from partwise.io import opencv_xml
+    """Write a votes model as ONNX, or a cascade for OpenCV."""
+    from partwise.io import exporting
     from partwise.io.models import load
 
-    require(output.suffix.lower() == ".xml", f"{output}: OpenCV needs the name to end in .xml.")
+    reader = _READERS.get(output.suffix.lower())
+    require(reader, f"{output}: the name must end in .onnx or, for OpenCV, in .xml.")
     guard().reads([model])
     claim(output)
-    opencv_xml.export(load(model), output, label)
-    say(f"Wrote {output}. Open it with cv2.CascadeClassifier.")
+    exporting.export(load(model), output, label)
+    say(f"Wrote {output}. Open it with {reader}.")

@@ -136,21 +136,8 @@ def _assemble(size: list[float], stages: list[tuple[float, list[list[_Node]]]]) 
     )
 
 
-def export(model: Any, path: PathLike, label: str | None = None) -> None:
-    """Write a cascade for ``cv2.CascadeClassifier``.
-
-    Parameters
-    ----------
-    model : CascadeDetector
-        With one window shape for the class.
-    path : str or Path
-    label : str, optional
-        The class to write, if the model has several.
-
-    Examples
-    --------
-    >>> pw.export(pw.load("face"), "face.xml")
-    """
+def write_cascade(model: Any, path: PathLike, label: str | None) -> None:
+    """One class of a cascade, in the newer layout."""
     require(
         isinstance(model, CascadeDetector),
         f"Only a cascade can be written for OpenCV, not {model.method}. Train with --method "
