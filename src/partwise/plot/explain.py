@@ -1,19 +1,22 @@
 """Figures of what a model learned, and of what it sees in a picture."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from partwise.core.dataset import ImageLike
+from partwise.core.dataset import ImageLike, Sample
+from partwise.core.errors import require, require_fitted
 from partwise.detect.base import Detector
+from partwise.imaging.samples import readable
 from partwise.methods.hog.hog_detector import HOGDetector
 from partwise.methods.ism.ism_detector import ImplicitShapeModel
 from partwise.plot.annotate import annotate
 from partwise.plot.class_activation import draw_activations, draw_class_weights
 from partwise.plot.glyphs import draw_glyphs
 from partwise.plot.heat_overlay import overlay_heat
+from partwise.plot.network_votes import draw_voters, draw_voting_model
 from partwise.plot.panels import panels
 from partwise.plot.parts import draw_components, draw_stars, draw_structures
 from partwise.plot.patches import draw_cascades, draw_networks, draw_prototypes, draw_tables
@@ -24,7 +27,9 @@ from partwise.plot.weak import draw_constellation, draw_layout, draw_subwindows
 _SHOWN_SIDE = 1400  # Matplotlib is slow to reduce a large picture
 
 
-def explain(model: Any, image: ImageLike | None = None) -> Figure:
+def explain(
+    model: Any, image: ImageLike | None = None, *, data: Iterable[Sample] | None = None
+) -> Figure:
     """Draw what a model learned or, given a picture, what it sees there.
 
     Parameters
@@ -33,6 +38,10 @@ def explain(model: Any, image: ImageLike | None = None) -> Figure:
         A trained one.
     image : path, PIL image or array, optional
         A picture to search or to classify.
+    data : iterable of Sample, optional
+        For a `VotingDetector`: its training pictures. The figure then shows their patches that are
+        most like the strongest voters in ``image`` or, without that, that vote most strongly for
+        each class. Each picture costs about one detection.
 
     Returns
     -------
@@ -42,6 +51,13 @@ def explain(model: Any, image: ImageLike | None = None) -> Figure:
     --------
     >>> pw.explain(pw.load("model.pw")).savefig("learned.png")
     """
+    if model.method == "votes":
+        require_fitted(model, "classes_")
+        samples = None if data is None else readable(data)
+        if image is None:
+            return draw_voting_model(model, samples)
+        return draw_voters(model, image, samples)
+    require(data is None, f"Training data explains a votes model only, not {model.method}.")
     if model.method == "classifier":
         if hasattr(model.encoder_, "weights_"):  # the pretrained network's
             return draw_class_weights(model) if image is None else draw_activations(model, image)
