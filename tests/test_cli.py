@@ -36,7 +36,7 @@ def test_train_detect_evaluate_and_pycocotools_agrees(run, tmp_path):
     labels = ("flag", "cross")
     write_coco(tmp_path, scenes(12, labels=labels), "train.json")
     write_coco(tmp_path, scenes(6, 1, labels), "test.json")
-    status, _, err = run("train train.json -o Übung/猫.pw")
+    status, _, err = run("train train.json -o Übung/猫.pw --set C=0.01")
     assert status == 0
     assert "--method dpm" in err
     assert (
@@ -141,7 +141,7 @@ def test_training_goes_on_without_bad_pictures(run, tmp_path, training_set, two_
     (tmp_path / "images/labels-1.png").write_bytes(
         (tmp_path / "images/labels-1.png").read_bytes()[:900]
     )
-    status, _, err = run("train labels.json -o new.pw")
+    status, _, err = run("train labels.json -o new.pw --method hog")
     assert status == 1
     assert [err.count(f"labels-{k}.png") for k in range(3)] == [1, 1, 0]
     assert finds_exactly(pw.load("new.pw").detect(two_flags.image), two_flags.boxes)

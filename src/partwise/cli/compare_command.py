@@ -26,6 +26,7 @@ def compare(
     negatives: params.Negatives = None,
     images: params.Images = None,
     include_training: params.IncludeTraining = False,
+    network: params.Network = None,
     jobs: params.Jobs = None,
 ) -> None:
     """Train every method that fits the data, and tabulate how they do."""
@@ -46,7 +47,12 @@ def compare(
     claim(report)
     with progress_bars():
         entries = comparing.compare(
-            first, second or None, methods=methods, include_training=include_training, jobs=jobs
+            first,
+            second or None,
+            methods=methods,
+            include_training=include_training,
+            network=network,
+            jobs=jobs,
         )
     print(f"Scored on {printable(str(test))}." if test else "Cross-validated in three folds.")
     print_table(*comparing.comparison_table(entries))

@@ -58,6 +58,13 @@ Labels = Annotated[
 Negatives = Annotated[
     Path | None, Option(metavar="DIR", help="Pictures without any of the objects.")
 ]
+Network = Annotated[
+    Path | None,
+    Option(
+        metavar="DIR",
+        help="A folder with the pretrained network's model.safetensors. Default: fetch it once.",
+    ),
+]
 Jobs = Annotated[
     int | None, Option(min=1, metavar="N", help="Threads. Default: all available cores.")
 ]

@@ -10,9 +10,10 @@ from partwise.cli import params
 from partwise.cli.claims import claim_model, reads_data
 from partwise.cli.classify_command import train_classifier
 from partwise.cli.console import counted, progress_bars, say
+from partwise.cli.default_method import default_classifier, default_detector
 from partwise.cli.evaluate_command import report_figures
 from partwise.core.errors import require
-from partwise.core.methods import CLASSIFIERS, DEFAULT_DETECTOR, DETECTORS, class_of
+from partwise.core.methods import CLASSIFIERS, DETECTORS, class_of
 
 if TYPE_CHECKING:
     from partwise.core.dataset import Dataset
@@ -37,6 +38,14 @@ def train(
             help="Whether mirror images are of the same class. Default: told from the labels.",
         ),
     ] = None,
+    rotate: Annotated[
+        str | None,
+        Option(
+            metavar="auto|none|quarter|any",
+            help="For votes: how training pictures are turned. Default: told from the labels.",
+        ),
+    ] = None,
+    network: params.Network = None,
     features: Annotated[
         str | None,
         Option(metavar="NAME", help="colour-hog, hog31 or dalal-triggs; for ism also POINTS:sift."),
@@ -98,9 +107,10 @@ def train(
         dataset = params.for_default_method(dataset, labels, negatives)
     counts = ", ".join(f"{count} {label}" for label, count in dataset.counts().items())
     say(f"Read {counted(len(dataset), 'picture')} with {counts or 'no objects'}.")
+    hand_made = {"--part": parts, "--features": features, "--published": published}
+    hand_made_options = [option for option, value in hand_made.items() if value]
     if method is None and are_class_folders(dataset):
-        method = CLASSIFIERS[0]
-        say(f"Using --method {method}, the most accurate classifier for class folders.")
+        method = default_classifier(hand_made_options, network)
     if method in CLASSIFIERS:
         require(
             not negatives,
@@ -108,6 +118,7 @@ def train(
         )
         require(not (parts or settings or layout), "--part, --set and --layout are for detectors.")
         require(mirror is None, "--mirror and --no-mirror are for detectors.")
+        params.refuse_unused("{} is for --method votes.", rotate=rotate)
         with params.connected(scheduler):
             train_classifier(
                 dataset.labelled(),
@@ -119,29 +130,27 @@ def train(
                 validate,
                 seed or 0,
                 jobs,
+                network=network,
             )
         return
     require(topics is None, "--topics is for --method plsa or lda.")
-    method = _choose_detector(method, bool(parts))
-    given: dict[str, Any] = {"mirror": mirror, "seed": seed, "features": features}
+    given: dict[str, Any] = {"mirror": mirror, "seed": seed, "features": features, "rotate": rotate}
+    given["network"] = network and str(network)
     given["regions"] = parse_regions(parts) if parts else None
     chosen = {name: value for name, value in given.items() if value is not None}
+    if method is None:
+        names = [*chosen, *(text.partition("=")[0] for text in settings or [])]
+        method = default_detector(hand_made_options + ["--layout"] * layout, names)
+    require(method == "components" or not parts, "--part is for --method components.")
+    if method == "votes":
+        require(not published, "--method votes follows no one paper, so it takes no --published.")
+    else:
+        params.refuse_unused(f"--method {method} takes no {{}}.", rotate=rotate, network=network)
     build = class_of(method).published if published else class_of(method)
     model = build(**parse_settings(class_of(method), chosen, settings or []))
     model = class_of("layout")(model) if layout else model
     with params.connected(scheduler):
         _train_detector(model, dataset, output, validate, jobs)
-
-
-def _choose_detector(method: str | None, has_parts: bool) -> str:
-    if method is None and has_parts:
-        method = "components"
-        say(f"Using --method {method}, which has named parts.")
-    elif method is None:
-        method = DEFAULT_DETECTOR
-        say(f"Using --method {method}, the most accurate detector. --method hog is faster.")
-    require(method == "components" or not has_parts, "--part is for --method components.")
-    return method
 
 
 def _train_detector(

@@ -17,7 +17,7 @@ DETECTORS = {
     "subwindow": "SubwindowDetector",
     "constellation": "ConstellationModel",
 }
-DEFAULT_DETECTOR = "dpm"
+DEFAULT_DETECTOR = "votes"
 # The most accurate first.
 CLASSIFIERS = ("network", "fisher", "vlad", "spm", "bow", "gist", "naive-bayes", "plsa", "lda")
 METHODS = DETECTORS | {

@@ -28,11 +28,15 @@ _COSTS = {
     "dpm": ((1.8, 1.0, 3.2), (350, 200, 200)),
     "hog": ((0.5, 0.3, 1.0), (280, 70, 200)),
 }
+# The time of votes follows the pictures between two counts of them, and is level beyond those.
+_VOTES_PICTURES = 20, 50
+_VOTES_SECONDS = 18, 35
+_VOTES_MEGABYTES = 900
 _KEPT_CELLS = 2.5  # million, beyond which the cache of features grows no more
 _MOST_SHAPES = 6  # beyond which the cache of examples grows no more
 _PYRAMID = 4.1 * 1.5  # the cells of all levels and their padding, in those of the first
-_SECONDS_A_PICTURE = 0.008  # of the default classifier
-_MEGABYTES_A_PICTURE = 0.6  # of the default classifier
+_SECONDS_A_PICTURE = 0.008  # of fisher
+_MEGABYTES_A_PICTURE = 0.6  # of fisher
 
 
 @dataclass(frozen=True)
@@ -203,7 +207,8 @@ def _costs(dataset: Dataset) -> dict[str, dict[str, int]]:
     ]
     cells = _PYRAMID * sum(areas) / cell**2 / 1e6
     shapes = min(sum(len(choose_aspects(extents, None)) for extents in classes), _MOST_SHAPES)
-    return {
+    votes_seconds = round(float(np.interp(len(dataset), _VOTES_PICTURES, _VOTES_SECONDS)))
+    return {"votes": {"seconds": votes_seconds, "megabytes": _VOTES_MEGABYTES}} | {
         method: {
             "seconds": round(float(np.dot(seconds, (1, shapes, cells * (1 + shapes) / 3)))),
             "megabytes": int(round(np.dot(megabytes, (1, shapes, min(cells, _KEPT_CELLS))), -1)),

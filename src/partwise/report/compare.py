@@ -12,6 +12,7 @@ import numpy as np
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.digests import picture_digests
 from partwise.core.errors import PartwiseError, log, require
+from partwise.core.files import PathLike
 from partwise.core.methods import CLASSIFIERS, DETECTORS, class_of
 from partwise.evaluate.classification import classify_held_out
 from partwise.evaluate.detection import Evaluation, cross_validate, evaluate_detector, folds_of
@@ -102,16 +103,22 @@ class _TimedModel:
         return self._timed(self._model.classify_all(*arguments, **options))
 
 
-def _try(method: str, train: Dataset, test: Dataset | None, jobs: int | None) -> Entry:
+def _try(
+    method: str, train: Dataset, test: Dataset | None, network: str | None, jobs: int | None
+) -> Entry:
     evaluation = None
     if method in CLASSIFIERS:
         model: Any = _TimedModel(class_of("classifier").named(method, jobs=jobs))
+        if method == "network":
+            model.set_params(encoder__network=network)
         whole = train.labelled()
         pairs = [(list(whole), list(test.labelled()))] if test else folds_of(whole, _FOLDS)
         scored = classify_held_out(model, pairs)
         figures = {"accuracy": scored.accuracy, "mean per class": scored.mean_per_class_accuracy}
     else:
         model = _TimedModel(class_of(method)())
+        if method == "votes":
+            model.set_params(network=network)
         if test:
             model.fit(train, jobs=jobs)
             # `compare` has left the training pictures out already, once for all methods.
@@ -129,6 +136,7 @@ def compare(
     *,
     methods: Sequence[str] | None = None,
     include_training: bool = False,
+    network: PathLike | None = None,
     jobs: int | None = None,
 ) -> list[Entry]:
     """Train each method with its defaults, and rank them.
@@ -140,9 +148,12 @@ def compare(
     test : iterable of Sample, optional
         Without it, ``train`` is cross-validated in three folds.
     methods : sequence of str, optional
-        Default: all that fit the data.
+        Default: all that fit the data. One that cannot be trained, as when the pretrained network
+        cannot be fetched, gets an entry with its ``failure``.
     include_training : bool, default False
         Also score pictures of ``test`` that are in ``train``.
+    network : str or Path, optional
+        A folder that holds the pretrained network's ``model.safetensors``. Default: fetch it once.
     jobs : int, optional
         Threads. Default: the cores available to the process.
 
@@ -167,11 +178,12 @@ def compare(
     if held_out and not include_training:
         trained_on = frozenset(picture_digests(training, jobs))
         held_out = Dataset(without_training(held_out, trained_on, jobs))
+    folder = None if network is None else str(network)
     entries = []
     for method in dict.fromkeys(methods or fitting_methods(training)):
         log.info(f"Trying {method}.")
         try:
-            entries.append(_try(method, training, held_out, jobs))
+            entries.append(_try(method, training, held_out, folder, jobs))
         except PartwiseError as error:
             entries.append(Entry(method, failure=str(error)))
     require(any(entry.figures for entry in entries), entries[0].failure)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 from partwise.core.arrays import Doubles, Floats
 from partwise.core.dataset import Dataset
 from partwise.core.errors import require
-from partwise.core.methods import DEFAULT_DETECTOR, DETECTORS, class_of
+from partwise.core.methods import DETECTORS, class_of
 from partwise.core.model_file import ModelFile
 from partwise.detect.base import Detector, Proposer
 from partwise.detect.candidates import Candidates
@@ -56,7 +56,7 @@ class LearnedLayout(Detector):
 
     method: ClassVar[str] = "layout"
 
-    detector: Detector = field(default_factory=lambda: class_of(DEFAULT_DETECTOR)())
+    detector: Detector = field(default_factory=lambda: class_of("dpm")())
 
     @classmethod
     def published(cls, **settings: Any) -> Self:
