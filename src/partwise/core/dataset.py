@@ -78,7 +78,7 @@ class Sample:
         name: str | None = None,
         image_id: int | str | None = None,
     ) -> None:
-        name = name or (os.fspath(image) if isinstance(image, str | os.PathLike) else "picture")
+        name = name or name_of(image)
         boxes = as_boxes(boxes, f"{name}: boxes")
         columns = {
             "labels": np.asarray(labels, str),
@@ -314,3 +314,7 @@ class Dataset(Sequence[Sample]):
             )
         kept = (sample.keep(np.isin(sample.labels, wanted)) for sample in self)
         return Dataset(kept, self.category_ids)
+
+
+def name_of(image: ImageLike) -> str:
+    return os.fspath(image) if isinstance(image, str | os.PathLike) else "picture"

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats
-from partwise.core.dataset import Dataset, ImageLike, Sample
+from partwise.core.dataset import Dataset, ImageLike, Sample, name_of
 from partwise.core.detections import Detections
 from partwise.core.digests import picture_digests
 from partwise.core.errors import PictureError, require, require_fitted
@@ -21,7 +21,7 @@ from partwise.detect.candidates import Candidates
 from partwise.detect.ending import Ending
 from partwise.detect.heat import FAINTEST, spot_map
 from partwise.detect.options import SearchOptions
-from partwise.detect.region import name_of, searched_part
+from partwise.detect.region import searched_part
 from partwise.detect.saving import read_common, write_common
 from partwise.detect.scoring import ClassRule, Suspect
 from partwise.detect.stage import Stage

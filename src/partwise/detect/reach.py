@@ -3,7 +3,6 @@
 import numpy as np
 
 from partwise.core.arrays import Bools
-from partwise.core.errors import warn
 
 PLAUSIBLE_SCORE = 0.05  # a search goes deeper while its last candidates still reach this
 _TAIL_SHARE = 0.25
@@ -12,9 +11,3 @@ _TAIL_SHARE = 0.25
 def tail_passes(passes: Bools) -> bool:
     """Whether any of the last candidates passes, so that more may lie beyond them."""
     return bool(np.any(passes[int(len(passes) * (1 - _TAIL_SHARE)) :]))
-
-
-def warn_if_too_small(min_size: float | None, smallest: float) -> None:
-    """Say so if the user asks for smaller objects than the search can see."""
-    if min_size and min_size < smallest:
-        warn(f"This search finds nothing under about {smallest:.0f} px tall, so it starts there.")

@@ -1,19 +1,14 @@
 """The part of a picture that is searched."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
 
 from partwise.core.boxes import Size, clip
-from partwise.core.dataset import ImageLike
+from partwise.core.dataset import ImageLike, name_of
 from partwise.core.errors import PictureError, require
 from partwise.imaging.decode import open_planes
 from partwise.imaging.octaves import Octaves
-
-
-def name_of(image: ImageLike) -> str:
-    return os.fspath(image) if isinstance(image, str | os.PathLike) else "picture"
 
 
 def searched_part(

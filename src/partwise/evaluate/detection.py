@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import compress
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from partwise.evaluate.coco_ap import Ranking, box_overlaps, coco_average_precis
 from partwise.evaluate.curves import Curve
 from partwise.evaluate.leakage import training_digests, without_training
 from partwise.evaluate.mask_scoring import have_masks, mask_ranking, mean_mask_iou
-from partwise.evaluate.matching import match
+from partwise.evaluate.matching import match, truth_of
 from partwise.imaging.samples import readable
 
 _COLUMNS = {
@@ -221,13 +222,11 @@ def figure_table(evaluation: Evaluation) -> tuple[list[str], list[list[str]]]:
 
 def curve_of(samples: Sequence[Sample], found: Sequence[Detections], label: str) -> Curve:
     scores, verdicts = [], []
-    objects = 0
     for sample, detections in zip(samples, found, strict=True):
         ranked = best_first(detections, label)
-        truth = sample.labels == label
         scores.append(ranked.scores)
-        verdicts.append(match(ranked.boxes, sample.boxes[truth], sample.ignore[truth]))
-        objects += int(np.count_nonzero(truth & ~sample.ignore))
+        verdicts.append(match(ranked.boxes, *truth_of(sample, label)))
+    objects = sum(len(sample.objects(label)) for sample in samples)
     return Curve.from_verdicts(
         np.concatenate(scores), np.concatenate(verdicts), objects, len(samples)
     )
@@ -277,21 +276,19 @@ def score_detections(
     absent = {label for detections in found for label in detections.counts()} - set(present)
     scored = [label for label in [*present, *sorted(absent)] if labels is None or label in labels]
     require(set(scored) - absent, "The pictures hold no labelled object to score against.")
-    thresholds = threshold if isinstance(threshold, Mapping) else dict.fromkeys(scored, threshold)
+    given = threshold if isinstance(threshold, Mapping) else dict.fromkeys(scored, threshold)
+    thresholds = dict.fromkeys(scored, 1.0) | dict(given)  # a class that the model lacks gets 1
     classes, curves = {}, {}
     for label in scored:
-        class_threshold = thresholds.get(
-            label, 1.0
-        )  # a class that the model lacks has no detections
         curve = curve_of(samples, found, label)
         if curve.objects:
-            classes[label] = _figures(samples, found, label, curve, class_threshold)
-        elif (curve.thresholds >= class_threshold).any():
+            classes[label] = _figures(samples, found, label, curve, thresholds[label])
+        elif (curve.thresholds >= thresholds[label]).any():
             classes[label] = _ONLY_FALSE_POSITIVES
         else:
             continue
         curves[label] = curve
-    used = {label: thresholds.get(label, 1.0) for label in classes}
+    used = {label: thresholds[label] for label in classes}
     return Evaluation(len(samples), used, classes, curves, samples, found)
 
 
@@ -333,9 +330,8 @@ def _figures(
 
 
 def _box_ranking(sample: Sample, ranked: Detections, label: str) -> Ranking:
-    truth = sample.labels == label
-    ignore = sample.ignore[truth]
-    return Ranking(ranked.scores, ignore, box_overlaps(ranked.boxes, sample.boxes[truth], ignore))
+    boxes, ignore = truth_of(sample, label)
+    return Ranking(ranked.scores, ignore, box_overlaps(ranked.boxes, boxes, ignore))
 
 
 def evaluate_detector(
@@ -445,20 +441,13 @@ def cross_validate(
 def folds_of(samples: Sequence[Sample], folds: int) -> list[tuple[list[Sample], list[Sample]]]:
     """For each fold: the other samples, and those it holds out. Copies of a picture share one."""
     fold_of: dict[str, int] = {}
-    dealt = [
-        (sample, fold_of.setdefault(digest, fold))
-        for sample, digest, fold in zip(
-            samples, picture_digests(samples), deal_folds(samples, folds), strict=True
-        )
-    ]
+    digests = picture_digests(samples)
+    dealt = np.array(list(map(fold_of.setdefault, digests, deal_folds(samples, folds))))
     used = sorted(set(fold_of.values()))
     require(len(used) > 1, "Cross-validation needs more pictures that differ from each other.")
     return [
-        (
-            [sample for sample, fold in dealt if fold != held_out],
-            [sample for sample, fold in dealt if fold == held_out],
-        )
-        for held_out in used
+        (list(compress(samples, dealt != fold)), list(compress(samples, dealt == fold)))
+        for fold in used
     ]
 
 
@@ -486,8 +475,6 @@ def _detect(
     model: Evaluable, samples: Sequence[Sample], jobs: int | None, options: dict[str, Any]
 ) -> tuple[list[Sample], list[Detections]]:
     images = [sample.image for sample in samples]
-    results = model.detect_all(images, jobs=jobs, **{"threshold": 0, **options})
-    pairs = [
-        (sample, found) for sample, found in zip(samples, results, strict=True) if found is not None
-    ]
-    return [sample for sample, _ in pairs], [found for _, found in pairs]
+    results = list(model.detect_all(images, jobs=jobs, **{"threshold": 0, **options}))
+    searched = compress(samples, (found is not None for found in results))
+    return list(searched), [found for found in results if found is not None]

@@ -4,6 +4,7 @@ import numpy as np
 
 from partwise.core.arrays import Bools, Doubles, Ints
 from partwise.core.boxes import share_inside
+from partwise.core.dataset import Sample
 from partwise.core.overlaps import overlapping
 
 RIGHT, WRONG, IGNORED = 1, 0, -1
@@ -27,3 +28,8 @@ def first_claims(found: Doubles, objects: Doubles, min_iou: float = 0.5) -> tupl
     claims = overlapping(found, objects, min_iou).best_of_left()
     claimed, first = np.unique(claims.right, return_index=True)
     return claims.left[first], claimed
+
+
+def truth_of(sample: Sample, label: str) -> tuple[Doubles, Bools]:
+    """All boxes of a class, and which of them are ignored."""
+    return sample.boxes[sample.labels == label], sample.ignore[sample.labels == label]

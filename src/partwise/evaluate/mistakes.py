@@ -9,7 +9,7 @@ from partwise.core.arrays import Doubles
 from partwise.core.dataset import Sample
 from partwise.core.detections import Detections
 from partwise.evaluate.detection import best_first
-from partwise.evaluate.matching import WRONG, first_claims, match
+from partwise.evaluate.matching import WRONG, first_claims, match, truth_of
 
 
 class Mistake(NamedTuple):
@@ -35,8 +35,7 @@ def find_mistakes(
             scores[claimed] = ranked.scores[hits]
             for row in np.flatnonzero((scores < threshold) | (scores == 0)):
                 misses.append(Mistake(sample, label, objects[row], float(scores[row])))
-            truth = sample.labels == label
-            verdicts = match(ranked.boxes, sample.boxes[truth], sample.ignore[truth])
+            verdicts = match(ranked.boxes, *truth_of(sample, label))
             for row in np.flatnonzero((verdicts == WRONG) & (ranked.scores >= threshold)):
                 score = float(ranked.scores[row])
                 false_positives.append(Mistake(sample, label, ranked.boxes[row], score))

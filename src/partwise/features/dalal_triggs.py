@@ -25,16 +25,16 @@ from partwise.core.lanes import (
 from partwise.features.orientation import (
     Pooling,
     check_cell_size,
-    plan_pooling,
     pool_strip,
+    pooling_scratch,
     two_strips,
     widen,
 )
 
-BINS = 9
+BINS = 9  # over half a turn
 _TAPS = 16  # a tile is a quarter of four blocks, and votes for the four cells of each
-_PITCH = 40
-_CLIP = 0.2
+_PITCH = 40  # the 36 channels of a block, in whole lanes
+_CLIP = 0.2  # the most that a normalised bin counts for
 
 
 @step
@@ -51,7 +51,8 @@ def _two_bins(tiles: Floats, upper: int, lower: int, first: int, second: int) ->
 @step
 def _rescale(out: Floats, at: int, norm: float, clip: float) -> float:
     """Divide a block by a norm and clip it. Returns its new squared norm."""
-    scale, squares = splat(np.float32(1) / np.float32(norm)), splat(0)
+    scale = splat(np.float32(1) / np.float32(norm))
+    squares = splat(0)
     for lane in range(0, _PITCH, LANES):
         values = minimum(load(out, at + lane) * scale, clip)
         store(out, at + lane, values)
@@ -174,16 +175,10 @@ class DalalTriggsHOG:
         out = aligned_empty(rows, columns, _PITCH)
         if out.size:
             image = widen(image)
-            plan = plan_pooling(
-                image,
-                _block_weights(cell, bool(self.opencv)),
-                bins=BINS,
-                first_centre=0.5,
-                interpolate=True,
-                gamma=bool(self.gamma),
-                lead=0,
-            )
+            weights = _block_weights(cell, bool(self.opencv))
+            scratch = pooling_scratch(image, cell)
+            plan = Pooling(*scratch, weights, BINS, bool(self.gamma), first_centre=0.5)
             tiles = two_strips(columns + 1, (BINS + 1) * _TAPS)
-            norm_floor = 3.6 if self.opencv else 1.0
+            norm_floor = 3.6 if self.opencv else 1.0  # OpenCV adds a tenth for each channel
             _describe(image, plan, norm_floor, tiles, np.empty(columns, np.float32), out)
         return out

@@ -23,15 +23,16 @@ from partwise.core.lanes import (
 from partwise.features.orientation import (
     Pooling,
     check_cell_size,
-    plan_pooling,
     pool_strip,
+    pooling_scratch,
     two_strips,
     widen,
 )
 
-_SIGNED, _UNSIGNED = 18, 9
-_ENERGIES = _SIGNED + _UNSIGNED
-_CLIP = 0.2
+_SIGNED = 18  # bins over the whole turn
+_UNSIGNED = 9  # bins over half of it
+_ENERGIES = _SIGNED + _UNSIGNED  # the first channel of the block energies
+_CLIP = 0.2  # the most that a normalised bin counts for
 # Far below the energy of one grey level, far above that of rounding errors in flat areas.
 _ENERGY_FLOOR = 1.0
 
@@ -57,9 +58,8 @@ def _gather_cells(tiles: Floats, row: int, energy: Floats, out: Floats) -> None:
         zero = splat(0)
         low += pick(high, zero, (6, 8, 8, 8, 8, 8, 8, 8))
         unsigned = low + pick(middle, high, (1, 2, 3, 4, 5, 6, 7, 12))
-        last = pick(middle, zero, (0, 8, 8, 8, 8, 8, 8, 8)) + pick(
-            high, zero, (5, 8, 8, 8, 8, 8, 8, 8)
-        )
+        last = pick(middle, zero, (0, 8, 8, 8, 8, 8, 8, 8))
+        last += pick(high, zero, (5, 8, 8, 8, 8, 8, 8, 8))
         to = (row * columns + column) * depth
         store(out, to, low)
         store(out, to + 8, middle)
@@ -84,9 +84,8 @@ def _block_norms(energy: Floats, row: int, rows: int, columns: int, norms: Float
 @step
 def _fold(left: Lanes, right: Lanes) -> Lanes:
     """The sums of neighbouring lanes: four of the left, then four of the right."""
-    return pick(left, right, (0, 2, 4, 6, 8, 10, 12, 14)) + pick(
-        left, right, (1, 3, 5, 7, 9, 11, 13, 15)
-    )
+    evens = pick(left, right, (0, 2, 4, 6, 8, 10, 12, 14))
+    return evens + pick(left, right, (1, 3, 5, 7, 9, 11, 13, 15))
 
 
 @step
@@ -120,11 +119,8 @@ def _describe(
             store(out, at, 0.5 * (p[0] + q[0] + r[0] + s[0]))
             store(out, at + 8, 0.5 * (p[1] + q[1] + r[1] + s[1]))
             store(out, at + 16, 0.5 * (p[2] + q[2] + r[2] + s[2]))
-            store(
-                out,
-                at + 24,
-                pick(0.5 * (p[3] + q[3] + r[3] + s[3]), energies, (0, 1, 2, 8, 9, 10, 11, 12)),
-            )
+            last = 0.5 * (p[3] + q[3] + r[3] + s[3])
+            store(out, at + 24, pick(last, energies, (0, 1, 2, 8, 9, 10, 11, 12)))
 
 
 @functools.cache
@@ -208,13 +204,12 @@ class HOG31:
         out = aligned_empty(rows, columns, depth)
         if out.size:
             image = widen(image)
-            plan = plan_pooling(
-                image,
+            plan = Pooling(
+                *pooling_scratch(image, cell),
                 _bilinear_weights(cell),
-                bins=_SIGNED,
-                first_centre=0.0,
+                _SIGNED,
+                bool(self.gamma),
                 interpolate=bool(self.interpolate),
-                gamma=bool(self.gamma),
                 lead=cell // 2,
             )
             tiles = two_strips(columns + 1, 80)  # 19 bins of 4 taps, in whole lanes

@@ -41,15 +41,15 @@ _GROUP = 8  # tiles that are filled together
 class Pooling(NamedTuple):
     """How pixels vote, with the scratch memory that one image needs."""
 
-    weights: Floats  # (cell, cell, taps), with 4 or 16 taps
-    bins: int  # 18 over the whole turn, or 9 over half of it
-    first_centre: float  # of bin 0, in bins
-    interpolate: bool  # between the two nearest bins, or vote for the nearest alone
-    gamma: bool  # take the square root of intensities first
-    lead: int  # pixels by which the first tile starts before the image
     rows: Floats  # a ring of three image rows
     slots: NDArray[np.int32]  # for each pixel of a strip, the place of its lower bin in a tile
     votes: Floats  # and its votes for the lower and the upper bin
+    weights: Floats  # (cell, cell, taps), with 4 or 16 taps
+    bins: int  # 18 over the whole turn, or 9 over half of it
+    gamma: bool  # take the square root of intensities first
+    first_centre: float = 0.0  # of bin 0, in bins
+    interpolate: bool = True  # between the two nearest bins, or vote for the nearest alone
+    lead: int = 0  # pixels by which the first tile starts before the image
 
 
 def check_cell_size(cell: int) -> None:
@@ -67,23 +67,11 @@ def widen(image: Floats) -> Floats:
     return np.ascontiguousarray(image, np.float32)
 
 
-def plan_pooling(
-    image: Floats,
-    weights: Floats,
-    *,
-    bins: int,
-    first_centre: float,
-    interpolate: bool,
-    gamma: bool,
-    lead: int,
-) -> Pooling:
-    pitch = (image.shape[2] + (_GROUP + 1) * len(weights)) // WIDE * WIDE + 4 * WIDE
-    cell = len(weights)
+def pooling_scratch(image: Floats, cell: int) -> tuple[Floats, NDArray[np.int32], Floats]:
+    """The ``rows``, ``slots`` and ``votes`` of a `Pooling`."""
+    pitch = (image.shape[2] + (_GROUP + 1) * cell) // WIDE * WIDE + 4 * WIDE
     scratch = aligned_zeros(3 * (cell + len(image)), pitch)
-    slots = scratch[:cell].view(np.int32)
-    votes = scratch[cell : 3 * cell]
-    rows = scratch[3 * cell :]
-    return Pooling(weights, bins, first_centre, interpolate, gamma, lead, rows, slots, votes)
+    return scratch[3 * cell :], scratch[:cell].view(np.int32), scratch[cell : 3 * cell]
 
 
 def two_strips(count: int, size: int) -> Floats:
@@ -130,7 +118,8 @@ def _gradient(rows: Floats, above: int, here: int, below: int) -> tuple[Lanes, L
 def _vote_row(image: Floats, y: int, line: int, plan: Pooling) -> None:
     """Split each pixel's gradient, taken in its strongest channel, between two bins."""
     channels, height, width = image.shape
-    rows, votes, pitch = plan.rows, plan.votes, plan.rows.shape[1]
+    rows, votes = plan.rows, plan.votes
+    pitch = rows.shape[1]
     here = y % 3 * channels * pitch
     above = abs(y - 1) % 3 * channels * pitch
     below = (y + 1 if y + 1 < height else y - 1) % 3 * channels * pitch
@@ -208,7 +197,8 @@ def pool_strip(image: Floats, strip: int, plan: Pooling, tiles: Floats) -> None:
 
     The image is at least sixteen pixels wide and two tall.
     """
-    cell, height = len(plan.weights), image.shape[1]
+    cell = len(plan.weights)
+    height = image.shape[1]
     _, count, size = tiles.shape
     top = strip * cell - plan.lead
     first_line, last_line = max(-top, 0), min(cell, height - top)

@@ -12,7 +12,7 @@ from PIL import Image, UnidentifiedImageError
 
 from partwise.core.arrays import Floats, aligned_empty
 from partwise.core.boxes import Size
-from partwise.core.dataset import ImageLike
+from partwise.core.dataset import ImageLike, name_of
 from partwise.core.limits import MAX_CHANNELS
 from partwise.core.signatures import COLOUR_NETPBM, DEEP_PNG, HEIF, first_bytes
 from partwise.imaging import tiff
@@ -90,7 +90,7 @@ class Planes:
 
 def open_planes(image: ImageLike, least_side: int | None = None) -> Planes:
     """`as_image`, before the values are turned into floats, which take four times the memory."""
-    with naming(os.fspath(image) if isinstance(image, str | os.PathLike) else "picture"):
+    with naming(name_of(image)):
         pixels = _decode(image, least_side)
         _shape_of(pixels)
         values = np.asarray(np.atleast_3d(pixels)).transpose(2, 0, 1)

@@ -14,7 +14,7 @@ from partwise.core.errors import PictureError
 from partwise.core.limits import MAX_PIXELS
 
 ORIENTATION_TAG = 274
-_BAND_PIXELS = 2_500_000
+_BAND_PIXELS = 2_500_000  # that are taken from Pillow at once
 
 
 class Channels(np.ndarray):

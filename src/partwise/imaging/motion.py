@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from partwise.core.arrays import Bools, Floats
+from partwise.core.arrays import Floats
 from partwise.core.dataset import Dataset, ImageLike, Sample
 from partwise.core.errors import PictureError, require
 from partwise.imaging.decode import as_image
 from partwise.imaging.filters import blur
-from partwise.imaging.regions import boxes_of, separate_objects
+from partwise.imaging.regions import boxes_of, renumbered, separate_objects
 from partwise.imaging.samples import attempt_each
 
 _MEDIAN_FRAMES = 25  # evenly spread, that make the background
@@ -71,13 +71,9 @@ def _labelled(frame: ImageLike, median: Floats, label: str) -> Sample:
     outlines = []
     for number, (x0, y0, x1, y1) in enumerate(boxes.astype(int).tolist(), 1):
         padding = (y0, height - y1), (x0, width - x1)
-        outlines.append(partial(_padded, numbers[y0:y1, x0:x1] == number, padding))
+        outlines.append(partial(np.pad, numbers[y0:y1, x0:x1] == number, padding))
     cut = (boxes == [0, 0, width, height]).any(axis=1)
     return Sample(frame, boxes, label, ignore=cut, outlines=outlines)
-
-
-def _padded(mask: Bools, padding: tuple[tuple[int, int], ...]) -> Bools:
-    return np.pad(mask, padding)
 
 
 def _moving_objects(image: Floats, median: Floats) -> NDArray[np.int32]:
@@ -95,6 +91,4 @@ def _moving_objects(image: Floats, median: Floats) -> NDArray[np.int32]:
         moving &= change > 0.3 * np.median(change[moving])
     opened = np.pad(ndimage.binary_opening(moving), 2, "edge")
     numbers = separate_objects(ndimage.binary_closing(opened, iterations=2)[2:-2, 2:-2])
-    large = np.bincount(numbers.ravel()) >= _LEAST_AREA
-    large[0] = False
-    return (np.cumsum(large) * large).astype(np.int32)[numbers]
+    return renumbered(numbers, np.bincount(numbers.ravel()) >= _LEAST_AREA)

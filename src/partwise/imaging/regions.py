@@ -14,10 +14,8 @@ def separate_objects(mask: Bools) -> NDArray[np.int32]:
 
     numbers, count = ndimage.label(mask, np.ones((3, 3)))
     areas = np.bincount(numbers.ravel())
-    large = areas >= _SPECK * areas[1:].max(initial=0)
-    large[0] = False
-    numbers = (np.cumsum(large) * large).astype(np.int32)[numbers]
-    if np.count_nonzero(large) < count:
+    numbers = renumbered(numbers, areas >= _SPECK * areas[1:].max(initial=0))
+    if numbers.max() < count:
         distances, nearest = ndimage.distance_transform_edt(numbers == 0, return_indices=True)
         numbers = numbers[tuple(nearest)] * (mask & (distances < 0.15 * np.sqrt(areas[1:].max())))
     return numbers
@@ -29,3 +27,8 @@ def boxes_of(numbers: NDArray[np.int32]) -> Doubles:
 
     boxes = [(x.start, y.start, x.stop, y.stop) for y, x in ndimage.find_objects(numbers)]
     return np.array(boxes, np.float64).reshape(-1, 4)
+
+
+def renumbered(numbers: NDArray[np.int32], kept: Bools) -> NDArray[np.int32]:
+    """Close the gaps in the numbers of the objects that are kept. All else becomes 0."""
+    return np.append(0, np.cumsum(kept[1:]) * kept[1:]).astype(np.int32)[numbers]

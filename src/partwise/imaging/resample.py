@@ -71,7 +71,8 @@ def _resize(
     begin = min(peek(first_column, 0), width - LANES)
     span = max(peek(first_column, out_width - 1) + TAPS - begin, LANES)
     pitch = (span + LANES - 1) // LANES * LANES
-    turned, blended, cache_line = LANES * pitch, 2 * LANES * pitch, 64 // image.itemsize
+    turned, blended = LANES * pitch, 2 * LANES * pitch  # where they start in the scratch
+    cache_line = 64 // image.itemsize
     for channel in range(channels):
         for band in range(0, out_height, LANES):
             y = min(band, out_height - LANES)
@@ -154,7 +155,8 @@ def _warp(image: Floats, matrices: Doubles, out: Floats) -> None:
     channels, height, width = image.shape
     _, count, rows, columns = out.shape
     for line in range(count * rows):
-        first, v = line // rows * 6, line % rows + 0.5
+        first = line // rows * 6
+        v = line % rows + 0.5
         xx, yx = peek(matrices, first), peek(matrices, first + 3)
         row_x = peek(matrices, first + 1) * v + peek(matrices, first + 2) + 0.5 * xx - 0.5
         row_y = peek(matrices, first + 4) * v + peek(matrices, first + 5) + 0.5 * yx - 0.5
@@ -168,11 +170,8 @@ def _warp(image: Floats, matrices: Doubles, out: Floats) -> None:
                 a, b = load_pairs(image, channel * height * width, upper, width, left)
                 c, d = load_pairs(image, (channel * height + 1) * width, upper, width, left)
                 above, below = a + (x - left) * (b - a), c + (x - left) * (d - c)
-                store(
-                    out,
-                    (channel * count * rows + line) * columns + column,
-                    above + (y - upper) * (below - above),
-                )
+                at = (channel * count * rows + line) * columns + column
+                store(out, at, above + (y - upper) * (below - above))
 
 
 def sample_patches(image: Floats, matrices: Doubles, height: int, width: int) -> Floats:

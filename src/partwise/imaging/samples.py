@@ -22,12 +22,10 @@ def readable(dataset: Iterable[Sample]) -> Dataset:
         not isinstance(dataset, str) and isinstance(dataset, Iterable),
         f"A data set is needed, not {dataset!r}. Read one with partwise.read_dataset(path).",
     )
-    samples = []
-    for sample in Dataset(dataset):
-        try:
-            samples.append(sample.tidy(read_header(sample.image).size))
-        except PictureError as error:
-            skip_picture(error)
+    tidied = attempt_each(
+        lambda sample: sample.tidy(read_header(sample.image).size), Dataset(dataset), jobs=1
+    )
+    samples = list(filter(None, tidied))
     require(samples, "The data set holds no picture that can be read.")
     return Dataset(samples)
 

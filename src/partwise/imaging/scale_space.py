@@ -12,9 +12,9 @@ from partwise.imaging.octaves import Octaves
 from partwise.imaging.resample import sample_patches
 
 INTERVALS = 3  # levels for each doubling of sigma
-BASE_SIGMA = 1.6
-_CAMERA_SIGMA = 0.5
-_LEAST_SIDE = 12
+BASE_SIGMA = 1.6  # of an octave's first level, in its pixels
+_CAMERA_SIGMA = 0.5  # the blur that a picture is taken to have already
+_LEAST_SIDE = 12  # of an octave, in pixels
 
 
 class ScaleSpace:

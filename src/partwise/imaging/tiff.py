@@ -47,7 +47,8 @@ class Picture(NamedTuple):
 
 
 def _pictures_of_series(file: Any, series: Any) -> Iterator[Picture]:
-    page, axes = series.keyframe, series.axes
+    page = series.keyframe
+    axes = series.axes
     # Given no axes, tifffile writes an array (height, width, channels) as a page for each row.
     if axes == "QYX" and 1 < series.shape[2] < _THINNEST_PAGE <= min(series.shape[:2]):
         axes = "YXC"
@@ -68,7 +69,8 @@ def _decode_pages(file: Any, series: Any, numbers: list[int]) -> NDArray[Any]:
     if not series.is_truncated:
         return file.asarray(key=numbers, series=series)
     # One directory stands for pages that follow each other, as in ImageJ's stacks over 4 GB.
-    page, dtype = series.keyframe, file.byteorder + series.dtype.char
+    page = series.keyframe
+    dtype = file.byteorder + series.dtype.char
     offsets = [series.dataoffset + number * page.nbytes for number in numbers]
     return np.array([file.filehandle.read_array(dtype, page.size, offset) for offset in offsets])
 
@@ -92,7 +94,9 @@ def open_pictures(path: str | os.PathLike[str]) -> Iterator[list[Picture]]:
 
     with naming(os.fspath(path)), tifffile.TiffFile(path) as file:
         pictures = list(_pictures(file))
-        pages = [each for each in pictures if not (each.page.is_reduced or each.page.is_mask)]
+        pages = [
+            picture for picture in pictures if not (picture.page.is_reduced or picture.page.is_mask)
+        ]
         yield pages or pictures
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from partwise.imaging.headers import Channels, Header, from_pillow
 from partwise.imaging.scaling import white_level
 
-_UNASSOCIATED_ALPHA = 2
+_UNASSOCIATED_ALPHA = 2  # TIFF's code for that kind of extra sample
 _LEAST_OPAQUE = 0.2  # of the visible pixels are fully opaque in a true alpha channel
 
 

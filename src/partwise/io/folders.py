@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from partwise.core.dataset import Dataset, Sample
-from partwise.core.errors import PartwiseError, PictureError, require, skip_picture
+from partwise.core.errors import PartwiseError, require
 from partwise.imaging.decode import PICTURE_SUFFIXES, read_header
 from partwise.imaging.motion import masks_from_motion
+from partwise.imaging.samples import attempt_each
 from partwise.io.label_maps import find_label_maps, without_label_maps
 
 SPLITS = ("train", "val", "test")
@@ -122,11 +123,9 @@ def read_crops(folder: Path, besides: Path | None = None) -> Dataset:
         f"{folder}: it holds both pictures and folders of pictures. Give one flat folder of crops, "
         "or a folder for each class.",
     )
-    samples = []
-    for path in pictures:
+
+    def as_crop(path: Path) -> Sample:
         label = class_name(folder) if loose else path.relative_to(folder).parts[0]
-        try:
-            samples.append(Sample(path, [[0, 0, *read_header(path).size]], label))
-        except PictureError as error:
-            skip_picture(error)
-    return Dataset(samples)
+        return Sample(path, [[0, 0, *read_header(path).size]], label)
+
+    return Dataset(filter(None, attempt_each(as_crop, pictures, jobs=1)))

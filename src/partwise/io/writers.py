@@ -14,6 +14,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import numpy as np
 from PIL import Image
 
+from partwise.core.arrays import Doubles
 from partwise.core.boxes import Size, areas, as_xywh, centres, sizes
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import require, warn
@@ -106,12 +107,14 @@ def csv_line(*cells: Any) -> str:
     return text.getvalue()
 
 
+def _objects(sample: Sample) -> Iterator[tuple[str, Doubles, bool]]:
+    return zip(sample.labels.tolist(), sample.boxes, sample.ignore.tolist(), strict=True)
+
+
 def _csv(samples: Iterable[tuple[Sample, str]]) -> Iterator[str]:
     yield csv_line("filename", "label", "xmin", "ymin", "xmax", "ymax", "difficult")
     for sample, name in samples:
-        for label, box, ignore in zip(
-            sample.labels.tolist(), sample.boxes, sample.ignore, strict=True
-        ):
+        for label, box, ignore in _objects(sample):
             yield csv_line(name, label, *box.round(2).tolist(), int(ignore))
         if not len(sample.boxes):
             yield csv_line(name, *[None] * 6)
@@ -268,9 +271,7 @@ def _voc(sample: Sample, name: str, size: Size, _: list[str]) -> str:
     root = Element("annotation")
     add(root, filename=name)
     add(SubElement(root, "size"), width=size[0], height=size[1], depth=3)
-    for label, box, ignore, pose in zip(
-        sample.labels, sample.boxes, sample.ignore, sample.poses, strict=True
-    ):
+    for (label, box, ignore), pose in zip(_objects(sample), sample.poses, strict=True):
         node = SubElement(root, "object")
         add(node, name=label, pose=pose or "Unspecified", difficult=int(ignore))
         edges = box + np.array([1, 1, 0, 0])  # VOC counts from 1, and includes the last pixel
@@ -297,9 +298,7 @@ def _labelme(sample: Sample, name: str, size: Size, _: list[str]) -> str:
             "shape_type": "rectangle",
             "flags": {"difficult": True} if ignore else {},
         }
-        for label, box, ignore in zip(
-            sample.labels.tolist(), sample.boxes, sample.ignore, strict=True
-        )
+        for label, box, ignore in _objects(sample)
     ]
     picture = {"imagePath": name, "imageData": None, "imageWidth": size[0], "imageHeight": size[1]}
     document: dict[str, Any] = {"version": "5.0.0", "flags": {}, "shapes": shapes, **picture}

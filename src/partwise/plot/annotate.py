@@ -111,12 +111,8 @@ def _tint(picture: Image.Image, mask: SoftMask, colour: str, line: int) -> None:
     if probability.size:
         inside = probability > 0.5
         padded = np.pad(inside, line)
-        core = (
-            padded[2 * line :, line:-line]
-            & padded[: -2 * line, line:-line]
-            & padded[line:-line, 2 * line :]
-            & padded[line:-line, : -2 * line]
-        )
+        core = padded[2 * line :, line:-line] & padded[: -2 * line, line:-line]
+        core &= padded[line:-line, 2 * line :] & padded[line:-line, : -2 * line]
         opacity = np.where(core, 90, 255).astype(np.uint8) * inside
         picture.paste(colour, (columns.start, rows.start), Image.fromarray(opacity))
 

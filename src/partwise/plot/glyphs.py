@@ -1,5 +1,7 @@
 """HOG filters drawn as the edges that they look for."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
@@ -29,10 +31,11 @@ def edge_weights(weights: Floats, extractor: DenseExtractor) -> tuple[Floats, Do
 def draw_glyphs(axes: Axes, weights: Floats, extractor: DenseExtractor, box: Doubles) -> None:
     """A stroke for each edge that raises the score, brighter for more, and the object's box."""
     draw_strokes(axes, *edge_weights(weights, extractor))
-    width, height = sizes(box)
-    axes.add_patch(
-        Rectangle((box[0], box[1]), width, height, fill=False, edgecolor="#F0E442", linestyle=":")
-    )
+    draw_frame(axes, box, color="#F0E442", linestyle=":")
+
+
+def draw_frame(axes: Axes, box: Doubles, **style: Any) -> None:
+    axes.add_patch(Rectangle((box[0], box[1]), *sizes(box), fill=False, **style))
 
 
 def draw_strokes(axes: Axes, strengths: Floats, directions: Doubles, width: float = 1.6) -> None:
@@ -42,18 +45,7 @@ def draw_strokes(axes: Axes, strengths: Floats, directions: Doubles, width: floa
     middles = np.column_stack([column, row]) + 0.5
     along = 0.48 * np.column_stack([-np.sin(directions), np.cos(directions)])[direction]
     colours = np.column_stack([np.ones((len(row), 3)), brightness**1.3])
-    axes.add_collection(
-        LineCollection(
-            list(np.stack([middles - along, middles + along], axis=1)),
-            colors=colours,
-            linewidths=width,
-        )
-    )
-    axes.set(
-        xlim=(0, strengths.shape[1]),
-        ylim=(strengths.shape[0], 0),
-        xticks=[],
-        yticks=[],
-        aspect=1,
-        facecolor="black",
-    )
+    strokes = np.stack([middles - along, middles + along], axis=1)
+    axes.add_collection(LineCollection(list(strokes), colors=colours, linewidths=width))
+    axes.set(xlim=(0, strengths.shape[1]), ylim=(len(strengths), 0), aspect=1, facecolor="black")
+    axes.set(xticks=[], yticks=[])

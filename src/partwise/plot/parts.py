@@ -1,18 +1,18 @@
 """Figures of the models that have parts."""
 
+from functools import partial
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Ellipse, Rectangle
+from matplotlib.patches import Ellipse
 
-from partwise.core.arrays import Doubles
-from partwise.core.boxes import sizes
 from partwise.methods.components.assembly import ABSENT
 from partwise.methods.components.components_detector import ComponentDetector
 from partwise.methods.dpm.dpm_detector import DeformablePartModel
 from partwise.methods.dpm.stars import Star
 from partwise.methods.pictorial.pictorial_detector import PictorialStructure
-from partwise.plot.glyphs import draw_glyphs, draw_strokes, edge_weights
+from partwise.plot.glyphs import draw_frame, draw_glyphs, draw_strokes, edge_weights
 from partwise.plot.panels import panels
 from partwise.stages.outline.mean_masks import MeanMasks
 
@@ -52,11 +52,7 @@ def draw_stars(model: DeformablePartModel) -> Figure:
     return figure
 
 
-def _frame(axes: Axes, box: Doubles) -> None:
-    width, height = sizes(box)
-    axes.add_patch(
-        Rectangle((box[0], box[1]), width, height, fill=False, color=_PART_COLOUR, lw=0.7)
-    )
+_frame = partial(draw_frame, color=_PART_COLOUR, lw=0.7)
 
 
 def _draw_moves(axes: Axes, star: Star) -> None:

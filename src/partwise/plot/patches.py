@@ -129,9 +129,8 @@ def draw_tables(model: PatchDetector) -> Figure:
         spreads = np.repeat(tables.ratios.std(axis=1), members.shape[1])
         readers = np.maximum(np.bincount(members.ravel()), 1)
         influence = np.bincount(members.ravel(), spreads) / readers
-        bands = np.split(influence, np.cumsum([BANDS[0] ** 2, *np.repeat(np.square(BANDS), 2)]))[
-            1:-1
-        ]
+        ends = np.cumsum([BANDS[0] ** 2, *np.repeat(np.square(BANDS), 2)])
+        bands = np.split(influence, ends)[1:-1]
         titles = [
             f"{way} edges,\n{SIDE // side} px" for side in BANDS for way in ("level", "upright")
         ]

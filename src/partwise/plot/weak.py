@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.patches import Ellipse, Rectangle
+from matplotlib.patches import Ellipse
 
 from partwise.core.arrays import Floats
+from partwise.core.boxes import around
 from partwise.features.descriptors import NormalisedPatch
 from partwise.features.hog31 import HOG31
 from partwise.methods.constellation.constellation_detector import ConstellationModel
 from partwise.methods.subwindow.subwindow_detector import SubwindowDetector
-from partwise.plot.glyphs import draw_strokes, edge_weights
+from partwise.plot.glyphs import draw_frame, draw_strokes, edge_weights
 from partwise.plot.panels import Sheet, panels
 from partwise.stages.layout.relations import RELATIONS
 from partwise.stages.layout.wrapper import LearnedLayout
@@ -39,15 +40,11 @@ def draw_constellation(detector: ConstellationModel) -> Figure:
     shape.set_title(
         f"{detector.classes_[0]}: shape, relative to part 1", parse_math=False, fontsize=10
     )
-    places = np.append(np.zeros(3), model.shape.mean).reshape(-1, 3)
     covariance = np.pad(model.shape.covariance, (3, 0))
     appearances = model.means @ np.linalg.pinv(detector.describer_.projection)
-    for part, (x, y, log_size) in enumerate(places):
+    for part, (x, y, log_size) in enumerate(model.shape.places):
         colour = f"C{part}"
-        side = np.exp(log_size)
-        shape.add_patch(
-            Rectangle((x - side / 2, y - side / 2), side, side, fill=False, color=colour)
-        )
+        draw_frame(shape, around(np.array([x, y]), np.exp([log_size, log_size])), color=colour)
         values, vectors = np.linalg.eigh(covariance[3 * part :, 3 * part :][:2, :2])
         angle = np.degrees(np.arctan2(vectors[1, 0], vectors[0, 0]))
         shape.add_patch(

@@ -261,11 +261,7 @@ class FilterBank:
         height = (template.box[3] - template.box[1]) * self.space.cell
         smallest = min_size or min(template.min_height, (max_size or math.inf) / 2)
         limit = height / MAX_ENLARGEMENT
-        if min_size and min_size < limit:
-            warn(
-                f"This model finds nothing under about {limit:.0f} px tall, so the search starts "
-                "there."
-            )
+        warn_if_too_small(min_size, limit)
         smallest = max(smallest, limit)
         last = math.ceil(math.log(max_size / height, self.scale_step)) if max_size else math.inf
         return round(math.log(smallest / height, self.scale_step)), last
@@ -355,3 +351,9 @@ class FilterBank:
             sums = np.empty(len(peaks) + 8, np.float32)
             _regress(grid, self._weights, self._filters, peaks, places, sums, out)
         return out
+
+
+def warn_if_too_small(min_size: float | None, smallest: float) -> None:
+    """Say so if the user asks for smaller objects than the search can see."""
+    if min_size and min_size < smallest:
+        warn(f"This search finds nothing under about {smallest:.0f} px tall, so it starts there.")

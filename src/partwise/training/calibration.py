@@ -13,7 +13,7 @@ from partwise.core.dataset import Sample
 from partwise.core.overlaps import overlapping
 from partwise.detect.scoring import ClassRule, Suspect, merge_windows
 from partwise.evaluate.curves import Curve
-from partwise.evaluate.matching import IGNORED, RIGHT, WRONG, match
+from partwise.evaluate.matching import IGNORED, RIGHT, WRONG, match, truth_of
 from partwise.learn.regression import fit_sigmoid
 
 SVM_CUT = -0.4  # the best raw threshold of a template, on the whole, in validation
@@ -39,12 +39,11 @@ class Trial:
 
     @classmethod
     def judge(cls, boxes: Doubles, scores: Doubles, sample: Sample, label: str) -> Self:
-        of_class = sample.labels == label
-        verdicts = match(boxes, sample.boxes[of_class], sample.ignore[of_class])
+        verdicts = match(boxes, *truth_of(sample, label))
         unlabelled = verdicts == WRONG
         unlabelled[overlapping(boxes, sample.boxes, _ON_AN_OBJECT, share_inside).left] = False
         unlabelled[overlapping(sample.boxes, boxes, _ON_AN_OBJECT, share_inside).right] = False
-        return cls(boxes, scores, verdicts, unlabelled, int(np.sum(of_class & ~sample.ignore)))
+        return cls(boxes, scores, verdicts, unlabelled, len(sample.objects(label)))
 
     @classmethod
     def of_windows(

@@ -97,7 +97,7 @@ def _top_matches(picture: Picture, means: Floats) -> Doubles:
 
 
 def _offsets(table: Doubles, landmark: int) -> Doubles:
-    """JointShape (pictures, sides, the landmark's matches, means, matches, 3)."""
+    """In shape (pictures, sides, the landmark's matches, means, matches, 3)."""
     anchors = table[:, :, landmark, :, None, None, :3]
     offsets = table[:, :, None, :, :, :3] - anchors
     offsets[..., :2] /= np.exp(anchors[..., 2:])

@@ -26,9 +26,7 @@ class Regions(NamedTuple):
     groups: Ints  # of the clutter: the likeliest for each
 
     def subset(self, rows: Ints) -> Self:
-        return type(self)(
-            self.places[rows], self.appearances[rows], self.clutter[rows], self.groups[rows]
-        )
+        return self._make(column[rows] for column in self)
 
 
 Picture = Sequence[Regions]  # itself, and perhaps its mirror image

@@ -18,7 +18,6 @@ from partwise.core.workers import parallel_map
 from partwise.detect.base import Detector, Proposer
 from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
-from partwise.detect.reach import warn_if_too_small
 from partwise.detect.scoring import ClassRule
 from partwise.features.catalogue import describe_extractor, local_extractor, restore_extractor
 from partwise.features.contrast_hog import ContrastHOG
@@ -43,6 +42,7 @@ from partwise.methods.constellation.constellation_training import (
 )
 from partwise.methods.constellation.places import hypotheses_by_place
 from partwise.methods.constellation.texture import boxes_around, learn_texture, textures
+from partwise.search.filter_bank import MAX_ENLARGEMENT, warn_if_too_small
 from partwise.stages.rescore.rescore_stage import proposer_rules
 from partwise.training.crops import require_background
 from partwise.training.mirroring import decide_mirroring
@@ -52,7 +52,6 @@ _CELL = 4  # pixels a side, in the default features
 _BLOCK = 4  # cells a side
 _MOST_ROOM = 200  # of a searched picture, in training pictures; it bounds the memory
 _USUAL_ZOOM = 1.3  # beside the training zoom
-_MAX_ENLARGEMENT = 8  # of a searched picture
 _NATS_A_SCORE = 10.0  # brings log ratios to the scale of an SVM's scores
 _DETECTION_MARGIN = 60.0  # nats by which a hypothesis may fall behind the best near it
 
@@ -185,13 +184,17 @@ class ConstellationModel(Detector):
             for kind, most in zip((positives, negatives), _MAX_PICTURES, strict=True)
         ]
 
+    @property
+    def _sides(self) -> list[bool]:
+        return [False, True] if self.mirror_ else [False]
+
     def _describe_all(self, samples: Dataset, jobs: int | None) -> list[Picture]:
         pictures = parallel_map(self._describe, samples, jobs, "Finding regions")
         return [picture for picture in pictures if all(len(side.places) for side in picture)]
 
     def _describe(self, sample: Sample) -> Picture:
         picture, zoom = read_grey(sample, self.area_)
-        return [self.describer_(picture, zoom, side) for side in (False, True)[: 1 + self.mirror_]]
+        return [self.describer_(picture, zoom, side) for side in self._sides]
 
     def _texture_ratios(self, regions: Regions, parts: Doubles) -> Doubles:
         """What the filling of each hypothesis's box adds to its log ratio."""
@@ -273,7 +276,7 @@ class ConstellationModel(Detector):
         places = np.array([[0, 0, self.describer_.least_size]])
         parts = self.model_.part_boxes(places, np.array([[0] + [-1] * (self.parts - 1)]))
         height = float(np.ptp(parts[..., 1::2]))  # of the smallest object, after zooming
-        most = min(_MAX_ENLARGEMENT * max(self.zoom_, 1), fitting * math.sqrt(_MOST_ROOM))
+        most = min(MAX_ENLARGEMENT * max(self.zoom_, 1), fitting * math.sqrt(_MOST_ROOM))
         wanted = height / search.min_size if search.min_size else None
         usual = _USUAL_ZOOM * max(self.zoom_, fitting)
         warn_if_too_small(search.min_size or height / self.zoom_, height / most)
@@ -290,9 +293,7 @@ class ConstellationModel(Detector):
 
         def find(upright: Octaves, _: Doubles, jobs: int | None) -> Candidates:
             search_side = partial(self._windows, upright, self._zoom(upright, search))
-            return Candidates.join(
-                parallel_map(search_side, (False, True)[: 1 + self.mirror_], jobs)
-            )
+            return Candidates.join(parallel_map(search_side, self._sides, jobs))
 
         return find
 
@@ -307,8 +308,7 @@ class ConstellationModel(Detector):
         boxes = boxes_around(parts)
         parts[hypotheses < 0] = np.nan
         scores = (ratios - math.log(self.typical_regions_ * (1 + self.mirror_))) / _NATS_A_SCORE
-        labels = np.zeros(len(scores), np.int64)
-        return Candidates(boxes, scores, labels, parts=parts)
+        return Candidates.of_class(0, boxes, scores, parts=parts)
 
     def _write(self, file: ModelFile) -> None:
         file.header["features"] = describe_extractor(self.describer_.extractor)

@@ -78,9 +78,8 @@ def learn_clutter(
     shares = np.log(members / members.sum()).astype(np.float32)
     crowding = math.log(np.mean(counts) * np.exp(2 * logs).mean() / area / max(np.ptp(logs), 0.5))
     least_size = math.exp(logs.min())
-    return Describer(
-        extractor, projection, -mean @ projection, centres, shares, least_size
-    ), crowding
+    describer = Describer(extractor, projection, -mean @ projection, centres, shares, least_size)
+    return describer, crowding
 
 
 def learn_constellation(

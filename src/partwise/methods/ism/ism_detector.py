@@ -14,13 +14,13 @@ from partwise.core.model_file import ModelFile
 from partwise.detect.base import Detector, Proposer
 from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
-from partwise.detect.reach import warn_if_too_small
 from partwise.features.local import LocalExtractor
 from partwise.imaging.octaves import Octaves
 from partwise.methods.ism.ism_training import IsmTrainer
 from partwise.methods.ism.shape_model import ShapeModel
 from partwise.methods.ism.tiles import SideRanges, propose_in_tiles
 from partwise.methods.ism.verification import Verification
+from partwise.search.filter_bank import warn_if_too_small
 from partwise.training.preparation import prepare
 
 _MAX_ENLARGEMENT = 8  # of a picture, to find small objects

@@ -14,7 +14,7 @@ from partwise.imaging.octaves import Octaves
 from partwise.methods.shapes.matches import Matches, check_request
 from partwise.search.voting import strongest
 
-_SCALE_STEP = 1.04
+_SCALE_STEP = 1.04  # between the sizes at which the template is tried
 _FLAT = 1e-2  # variance, in grey levels
 
 

@@ -79,13 +79,12 @@ def match_shape(
     check_angles(angles)
     check_request(scales, threshold, max_matches)
     pattern = _grey(template)
-    size = pattern.width, pattern.height
     outline, middle = _trace(pattern)
-    centre = np.divide(size, 2) - middle
+    centre = np.divide(pattern.size, 2) - middle
     box = bounds(outline.fine[None, :, :2] - centre)[0]
     box += 0.1 * outline.radius * np.array([-1, -1, 1, 1])  # so that a thin shape has an area
     search = PoseSearch(outline, _grey(image), angles, scales, threshold, jobs)
-    return _matches(search, complex(*centre), size, box, max_iou=0.5)[:max_matches]
+    return _matches(search, complex(*centre), pattern.size, box, max_iou=0.5)[:max_matches]
 
 
 def find_circles(

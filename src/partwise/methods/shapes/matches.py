@@ -70,10 +70,8 @@ class Matches:
         35
         """
         table = np.column_stack([self.points, self.angles, self.scales, self.scores]).round(4)
-        return [
-            dict(zip(("x", "y", "angle", "scale", "score"), row, strict=True))
-            for row in table.tolist()
-        ]
+        titles = "x", "y", "angle", "scale", "score"
+        return [dict(zip(titles, row, strict=True)) for row in table.tolist()]
 
     def as_detections(self, picture_size: tuple[int, int]) -> Detections:
         """The template's frame at each match, for drawing.
@@ -95,13 +93,8 @@ class Matches:
         array([[20., 10., 50., 40.]])
         """
         points = turned_corners(around(self.points, self.scales[:, None] * self.size), self.angles)
-        return Detections(
-            clip(bounds(points), picture_size),
-            self.scores,
-            np.full(len(self), "match"),
-            self.angles,
-            points,
-        )
+        boxes = clip(bounds(points), picture_size)
+        return Detections(boxes, self.scores, np.full(len(self), "match"), self.angles, points)
 
 
 def check_request(scales: tuple[float, float], threshold: float, max_matches: int | None) -> None:

@@ -15,7 +15,7 @@ from partwise.core.workers import parallel_map
 from partwise.detect.base import Detector, Proposer
 from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
-from partwise.detect.reach import PLAUSIBLE_SCORE, warn_if_too_small
+from partwise.detect.reach import PLAUSIBLE_SCORE
 from partwise.detect.scoring import rule_from_boxes
 from partwise.encode.codebook import Codebook
 from partwise.features.catalogue import (
@@ -41,7 +41,7 @@ from partwise.methods.subwindow.word_grids import (
     WordTile,
     plan_tiles,
 )
-from partwise.search.filter_bank import MAX_ENLARGEMENT
+from partwise.search.filter_bank import MAX_ENLARGEMENT, warn_if_too_small
 from partwise.stages.rescore.rescore_stage import proposer_rules
 from partwise.training.calibration import calibrate
 from partwise.training.mirroring import decide_mirroring

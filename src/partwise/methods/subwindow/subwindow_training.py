@@ -202,9 +202,7 @@ class SubwindowTrainer:
         self._add_negatives([Negative(flat_vector, 0, -1, np.zeros(4), "flat")])
 
         weight = min(_POSITIVES / (2 * self.copies * min(self.objects, _POSITIVES // 2)), 4)
-        pictures = np.flatnonzero(
-            [len(sample.objects(self.name)) for sample in self.samples]
-        ).tolist()
+        pictures = [k for k, sample in enumerate(self.samples) if len(sample.objects(self.name))]
         by_picture = parallel_map(
             lambda number: list(self._object_vectors(number)),
             pictures,
@@ -224,13 +222,11 @@ class SubwindowTrainer:
         quota = math.ceil(_FRESH_NEGATIVES / len(pictures))
         known = self.learners[0].known
         # A cluster's workers get these, and not the trainer with its learners.
-        samples, name, rule, folds, mirror = (
-            self.samples,
-            self.name,
-            self.rule,
-            self.folds,
-            self.mirror,
-        )
+        samples = self.samples
+        name = self.name
+        rule = self.rule
+        folds = self.folds
+        mirror = self.mirror
 
         def search(number: int) -> tuple[list[Negative], Trial]:
             searcher = searchers[folds[number]]

@@ -17,7 +17,6 @@ from partwise.core.schema import APART
 from partwise.core.workers import parallel_map
 from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
-from partwise.detect.reach import warn_if_too_small
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.tiling import Piece, cut_picture
 from partwise.learn.regression import logit
@@ -29,6 +28,7 @@ from partwise.methods.votes.vote_masks import MaskVotes
 from partwise.methods.votes.working_scale import MOST_ZOOM, WorkingScale
 from partwise.network.graph import Graph, Program, Tensor
 from partwise.network.mobilenet import LARGEST_STRIDE, Weights
+from partwise.search.filter_bank import warn_if_too_small
 from partwise.search.suppression import suppress
 
 LEVEL_STEP = 2.0
