@@ -17,7 +17,7 @@ from partwise.imaging.octaves import Octaves
 from partwise.methods.dpm.star_bank import StarBank
 from partwise.methods.dpm.stars import Star, vector_length
 from partwise.search.filter_bank import Template
-from partwise.stages.landmarks.springs import best_placement
+from partwise.stages.landmarks.structure import best_placement
 
 pytestmark = pytest.mark.kernels
 

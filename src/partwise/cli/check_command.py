@@ -37,17 +37,11 @@ def check(
         "masks, "
         f"{found.with_points} with points."
     )
-    rows = [
-        [
-            name,
-            str(count),
-            *(
-                f"{median:.4g} ({low:.4g} to {high:.4g})"
-                for _, low, median, high, _ in found.sizes[name].values()
-            ),
-        ]
-        for name, count in found.labels.items()
-    ]
+    rows = []
+    for name, count in found.labels.items():
+        spreads = found.sizes[name].values()
+        cells = [f"{median:.4g} ({low:.4g} to {high:.4g})" for _, low, median, high, _ in spreads]
+        rows.append([name, str(count), *cells])
     print_table(["class", "objects", "width", "height", "width / height"], rows)
     print("Sizes are medians in pixels, with the range of the middle 80%.")
     print(f"{counted(len(found.problems), 'problem')}{':' if found.problems else '.'}")

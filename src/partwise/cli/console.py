@@ -130,12 +130,8 @@ def progress_bars(expected: int = 0) -> Iterator[None]:
         task = bars.add_task("Starting", total=None)
 
         def show(title: str, done: int, total: int) -> None:
-            bars.update(
-                task,
-                description=title,
-                completed=done,
-                total=total or (expected if done <= expected else None),
-            )
+            length = total or (expected if done <= expected else None)
+            bars.update(task, description=title, completed=done, total=length)
 
         token = progress_listener.set(show)
         try:

@@ -48,28 +48,19 @@ def evaluate(
     claim(report)
     search: dict[str, Any] = {"min_size": min_size, "max_size": max_size}
     search |= {"scale_step": scale_step, "angles": angles}
+    scoring: dict[str, Any] = {"include_training": include_training}
     result: Any
     with params.connected(scheduler), progress_bars():
         if loaded.method == "classifier":
             params.refuse_unused("A classifier takes no {}.", negatives=negatives, **search)
             loaded.set_params(jobs=jobs)
-            result = evaluate_classifier(
-                loaded, dataset.labelled(), include_training=include_training
-            )
+            result = evaluate_classifier(loaded, dataset.labelled(), **scoring)
         elif loaded.method == "constellation" and all(map(is_crop, dataset.labelled())):
             params.refuse_unused("Crops are judged whole, without {}.", **search)
-            result = evaluate_presence(
-                loaded, dataset, include_training=include_training, jobs=jobs
-            )
+            result = evaluate_presence(loaded, dataset, jobs=jobs, **scoring)
         else:
-            result = evaluate_detector(
-                loaded,
-                dataset,
-                labels=labels,
-                include_training=include_training,
-                jobs=jobs,
-                **search,
-            )
+            options = scoring | search
+            result = evaluate_detector(loaded, dataset, labels=labels, jobs=jobs, **options)
     if as_json:
         print(json.dumps(result.as_dict()))
     elif isinstance(result, Evaluation):

@@ -143,14 +143,11 @@ class Illustrator:
             if not is_video(source):
                 save_picture(picture, _numbered(self.drawn[source], frame))
         if source in self.masked:
-            save_picture(
-                numbered_masks(found, read_header(image).size),
-                _numbered(self.masked[source], frame),
-            )
+            numbers = numbered_masks(found, read_header(image).size)
+            save_picture(numbers, _numbered(self.masked[source], frame))
         if source in self.heated and self.heat_of:
-            save_picture(
-                overlay_heat(image, self.heat_of(image)), _numbered(self.heated[source], frame)
-            )
+            heat = overlay_heat(image, self.heat_of(image))
+            save_picture(heat, _numbered(self.heated[source], frame))
         return frame, found, picture if is_video(source) else None
 
     def passing(self, results: Results, jobs: int | None) -> Results:
@@ -160,12 +157,9 @@ class Illustrator:
         done = parallel_map(self._illustrate, results, jobs)
         for source, group in itertools.groupby(done, lambda result: result[0].source):
             with ExitStack() as stack:
-                filming = source in self.drawn and is_video(source)
-                add = (
-                    stack.enter_context(writing_video(self.drawn[source]))
-                    if source and filming
-                    else None
-                )
+                add = None
+                if source and source in self.drawn and is_video(source):
+                    add = stack.enter_context(writing_video(self.drawn[source]))
                 for frame, found, picture in group:
                     if add:
                         add(picture, frame.place["time"])

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from partwise.core.boxes import enclosing_box
+from partwise.core.boxes import bounds, enclosing_box
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import PartwiseError, require, warn
 from partwise.io.folders import find_path
@@ -142,8 +142,7 @@ def _box(where: str, row: dict[str, Any]) -> list[float]:
     box = row.get("bbox")
     outline = row.get("segmentation")
     if not box and outline and isinstance(outline, list):
-        points = np.concatenate(polygons_of(where, outline))
-        return [*points.min(axis=0), *points.max(axis=0)]
+        return bounds(np.concatenate(polygons_of(where, outline))[None])[0].tolist()
     if not isinstance(box, list) or len(box) != 4:
         raise PartwiseError(f"{where}: bbox is {box!r}, but [x, y, width, height] is needed.")
     x, y, width, height = (as_number(value, f"{where}: a value of bbox") for value in box)

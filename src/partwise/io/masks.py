@@ -73,9 +73,8 @@ def read_instances(path: Path, picture: Path) -> NDArray[np.int32]:
     numbers = numbers[1:].reshape(codes.shape).astype(np.int32)
     if len(values) > 2:
         inner = ndimage.minimum_filter(numbers, 3) == ndimage.maximum_filter(numbers, 3)
-        solid = np.bincount(numbers[inner], minlength=len(values)) > 0.1 * np.bincount(
-            numbers.ravel()
-        )
+        inner_areas = np.bincount(numbers[inner], minlength=len(values))
+        solid = inner_areas > 0.1 * np.bincount(numbers.ravel())
         solid[0] = True
         if np.count_nonzero(solid) <= 2 and np.ptp(planes, axis=0).max() == 0:  # smoothed grey
             return separate_objects(planes[0] > planes.max() / 2)

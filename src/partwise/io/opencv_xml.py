@@ -57,13 +57,11 @@ def _read_new(root: Any) -> Cascade:
         _haar_feature(node) if kind == "HAAR" else ([[*_numbers(node, "rect", 4), 0]] * 3, False)
         for node in root.iterfind("features/_")
     ]
-    stages = [
-        (
-            _numbers(stage, "stageThreshold", 1)[0],
-            [_tree(tree, features, kind == "LBP") for tree in stage.iterfind("weakClassifiers/_")],
-        )
-        for stage in root.iterfind("stages/_")
-    ]
+    stages = []
+    for stage in root.iterfind("stages/_"):
+        (threshold,) = _numbers(stage, "stageThreshold", 1)
+        trees = stage.iterfind("weakClassifiers/_")
+        stages.append((threshold, [_tree(tree, features, kind == "LBP") for tree in trees]))
     return _assemble(_numbers(root, "width", 1) + _numbers(root, "height", 1), stages)
 
 

@@ -11,9 +11,9 @@ from partwise.core.boxes import sides
 from partwise.core.dataset import ImageLike
 from partwise.imaging.filters import blur
 from partwise.imaging.octaves import Octaves
-from partwise.methods.ism.geometry import in_planes
 from partwise.methods.ism.hypotheses import BIN_BLUR
 from partwise.methods.ism.ism_detector import ImplicitShapeModel
+from partwise.methods.ism.occurrences import in_planes
 from partwise.methods.ism.shape_model import ClassShape, ShapeModel
 from partwise.methods.ism.verification import Verification
 from partwise.plot.annotate import annotate, as_rgb

@@ -138,14 +138,12 @@ def _threshold_cells(curve: Curve, score: float) -> list[str]:
 
 
 def _gallery(mistakes: list[Mistake], colour: str) -> list[tuple[str, str, str]]:
-    return [
-        (
-            _thumbnail(mistake.sample.image, mistake, colour),
-            f"{mistake.label}: {f'{mistake.score:.2f}' if mistake.score else 'not found'}",
-            mistake.sample.name,
-        )
-        for mistake in mistakes[:_SHOWN]
-    ]
+    gallery = []
+    for mistake in mistakes[:_SHOWN]:
+        score = f"{mistake.score:.2f}" if mistake.score else "not found"
+        thumbnail = _thumbnail(mistake.sample.image, mistake, colour)
+        gallery.append((thumbnail, f"{mistake.label}: {score}", mistake.sample.name))
+    return gallery
 
 
 def _charts(

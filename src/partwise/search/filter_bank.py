@@ -244,12 +244,8 @@ class FilterBank:
         self._weights = aligned_empty(starts.pop())
         np.concatenate([filters.ravel() for filters in packed], out=self._weights)
         # Rows of: first weight, window rows and columns, regressors, weights in one filter.
-        self._filters = np.array(
-            [
-                (start, *shape, len(filters) - 1, filters[0].size)
-                for start, shape, filters in zip(starts, self.shapes, packed, strict=True)
-            ]
-        )
+        counts = [(len(filters) - 1, filters[0].size) for filters in packed]
+        self._filters = np.column_stack([starts, self.shapes, counts])
         self.offset_biases = np.array([template.offset_bias for template in templates])
         self._regresses = bool(self._filters[:, 3].any())
         self._biases = np.array([template.bias for template in templates], np.float32)

@@ -11,6 +11,7 @@ from partwise.core.arrays import Bools, Doubles, Ints
 from partwise.core.boxes import Size, clip, share_inside
 from partwise.core.dataset import Sample
 from partwise.core.overlaps import overlapping
+from partwise.detect.candidates import Candidates
 from partwise.detect.scoring import ClassRule, Suspect, merge_windows
 from partwise.evaluate.curves import Curve
 from partwise.evaluate.matching import IGNORED, RIGHT, WRONG, match, truth_of
@@ -47,17 +48,11 @@ class Trial:
 
     @classmethod
     def of_windows(
-        cls,
-        boxes: Doubles,
-        scores: Doubles,
-        rule: ClassRule,
-        sample: Sample,
-        label: str,
-        size: Size,
+        cls, windows: Candidates, rule: ClassRule, sample: Sample, label: str, size: Size
     ) -> Self:
         """Merge one class's windows, given best first, and judge the result."""
-        kept, merged, _ = merge_windows(boxes, scores, rule)
-        return cls.judge(clip(merged, size), scores[kept], sample, label)
+        kept, merged, _ = merge_windows(windows.boxes, windows.scores, rule)
+        return cls.judge(clip(merged, size), windows.scores[kept], sample, label)
 
 
 def calibrate(

@@ -144,9 +144,8 @@ def _paste(
     opacity = np.pad(np.ones((height, width), np.float32), padding, mode="linear_ramp")
     region = canvas[:, top - fade_y : top + height + fade_y, left - fade_x : left + width + fade_x]
     region += opacity * (np.pad(crop, ((0, 0), *padding), mode="symmetric") - region)
-    pixels = as_pixels(canvas)
     return Sample(
-        pixels,
+        as_pixels(canvas),
         [[left, top, left + width, top + height]],
         sample.labels,
         poses=sample.poses,

@@ -86,9 +86,8 @@ def learn_combination(
         trials = []
         for hits, sample in zip(uncovered, trainer.samples, strict=True):
             members, scores = combiners[-1].hypotheses(hits)
-            order = np.argsort(-scores, kind="stable")
-            boxes = agreed_boxes(hits, members[order])
-            trials.append(Trial.of_windows(boxes, scores[order], rule, sample, name, _size(sample)))
+            found = Candidates.of_class(label, agreed_boxes(hits, members), scores).best_first()
+            trials.append(Trial.of_windows(found, rule, sample, name, _size(sample)))
         calibrated.append(calibrate(rule, trials))
     rules, thresholds = zip(*calibrated, strict=True)
     return combiners, Calibration(list(rules), list(thresholds), first.suspects)

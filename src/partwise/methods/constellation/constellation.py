@@ -26,7 +26,7 @@ class Regions(NamedTuple):
     groups: Ints  # of the clutter: the likeliest for each
 
     def subset(self, rows: Ints) -> Self:
-        return self._make(column[rows] for column in self)
+        return type(self)(*(column[rows] for column in self))
 
 
 Picture = Sequence[Regions]  # itself, and perhaps its mirror image

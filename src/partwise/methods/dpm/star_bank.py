@@ -97,12 +97,10 @@ class StarBank(FilterBank):
         """Every window's score with its parts at their best, by the distance transform."""
         tile = pyramid.tiles[index]
         reach = self._reach
-        roots = [
-            replace(
-                star.root, weights=star.split(star.weights).root, bias=star.bias, regression=None
-            )
-            for star in self.stars
-        ]
+        roots = []
+        for star in self.stars:
+            weights = star.split(star.weights).root
+            roots.append(replace(star.root, weights=weights, bias=star.bias, regression=None))
         scores = FilterBank(roots, self.space, *self._sizes).scores(tile, pyramid.grid(index))
         region = [-reach, -reach, 2 * tile.columns + reach, 2 * tile.rows + reach]
         fine = pyramid.closer(index, self.fine_space, region)

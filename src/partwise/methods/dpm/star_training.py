@@ -1,16 +1,18 @@
 """Latent SVM: choose the positives' placements, mine hard negatives, and repeat."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats
+from partwise.core.boxes import sizes
 from partwise.core.workers import parallel_map
+from partwise.imaging.filters import box_sums, integral_image
 from partwise.imaging.octaves import Octaves
 from partwise.methods.dpm.latent import choose_windows, cut_positives
-from partwise.methods.dpm.seeding import choose_part_count, seed_star
 from partwise.methods.dpm.star_bank import StarBank
-from partwise.methods.dpm.stars import MOVE_SCALE, Star
+from partwise.methods.dpm.stars import MOVE_SCALE, Star, vector_length
 from partwise.scanners.templates.bootstrap import (
     POSITIVES,
     TRAINING_SCALE_STEP,
@@ -20,7 +22,7 @@ from partwise.scanners.templates.bootstrap import (
 )
 from partwise.scanners.templates.positives import place_positives
 from partwise.scanners.templates.template_training import TemplateTrainer
-from partwise.search.filter_bank import FilterBank
+from partwise.search.filter_bank import FilterBank, Template
 from partwise.stages.outline.mask_learning import ObjectWindow, labelled_windows
 
 _LEAST_SQUARE_COST = 0.001  # of a part's dx^2 and dy^2, which keeps every spring pulling
@@ -33,6 +35,13 @@ _SHARE = 0.75  # of the examples that a root gets
 _MOVE_EMPHASIS = 3.0  # in box regression, beside the root's features
 _PART_EMPHASIS = 0.4  # the same for the parts' features
 _COST = 0.5  # of the roots' cost, since the vectors are longer
+FIRST_COSTS = (0.01, 0, 0.01, 0)  # of dx^2, dx, dy^2 and dy
+_PART_SIZE = 6  # half cells
+_MOST_PARTS = 8  # by default
+_COVER = 0.9  # of the object, by eight parts
+_PART_STRENGTH = 0.25  # four cells of a part stand for one of the root
+_OBJECT_EMPHASIS = 4  # of energy inside the box, beside that of the context
+_COVERED_SHARE = 0.05  # of the energy, which is left under a part
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,3 +167,40 @@ def _pruning_floor(scores: list[float]) -> float:
     """A little below nearly all that the roots gave to objects that they had not seen."""
     lowest = np.percentile(scores, _FLOOR_PERCENTILE) - _FLOOR_MARGIN if scores else -np.inf
     return float(np.clip(lowest, *_FLOOR_RANGE))
+
+
+def choose_part_size(root: Template) -> int:
+    """Six half cells, unless eight such parts would more than cover the object."""
+    fitting = round(math.sqrt(_COVER * 4 * sizes(root.box).prod() / _MOST_PARTS))
+    return min(max(fitting, 3), _PART_SIZE, 2 * min(root.shape))
+
+
+def choose_part_count(objects: int) -> int:
+    return min(max(round(2 * math.sqrt(objects)), 4), _MOST_PARTS)
+
+
+def _doubled(weights: Floats) -> Floats:
+    rows, columns, _ = weights.shape
+    return Octaves(weights.transpose(2, 0, 1)).resize(2, 2 * rows, 2 * columns).transpose(1, 2, 0)
+
+
+def seed_star(root: Template, channels: int, count: int, reach: int, floor: float) -> Star:
+    """Cover the root's positive energy greedily, and start each part as that piece of the root."""
+    size = choose_part_size(root)
+    doubled = _doubled(root.weights)
+    energy = np.sum(np.maximum(doubled[..., :channels], 0) ** 2, axis=-1)
+    # What lies around the object is context, which does not move with any part of it.
+    x0, y0, x1, y1 = np.round(2 * root.box).astype(int).clip(0).tolist()
+    energy[y0:y1, x0:x1] *= _OBJECT_EMPHASIS
+    anchors = np.empty((count, 2), np.int64)
+    for anchor in anchors:
+        sums = box_sums(integral_image(energy), size, size)
+        y, x = np.unravel_index(sums.argmax(), sums.shape)
+        anchor[:] = x, y
+        energy[y : y + size, x : x + size] *= _COVERED_SHARE
+    weights = np.zeros(vector_length(root, count, size), np.float32)
+    star = Star(root, floor, anchors, size, reach, weights, root.bias)
+    _, parts, moves = star.split(weights)
+    parts[:] = [_PART_STRENGTH * doubled[y : y + size, x : x + size] for x, y in anchors]
+    moves[:] = np.divide(FIRST_COSTS, MOVE_SCALE)
+    return star

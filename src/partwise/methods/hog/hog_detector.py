@@ -3,23 +3,23 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from partwise.core.arrays import Floats
 from partwise.core.dataset import Dataset, ImageLike
 from partwise.core.errors import require, require_fitted
 from partwise.detect.scoring import ClassRule
-from partwise.features.dalal_triggs import DalalTriggsHOG
+from partwise.features.dalal_triggs import BINS, DalalTriggsHOG
 from partwise.features.dense import FeatureSpace
 from partwise.imaging.decode import as_image
-from partwise.methods.hog.opencv import template_from_opencv
 from partwise.scanners.templates.template_detector import (
     SCALE_STEP,
     ComponentCount,
     SlidingWindowDetector,
 )
 from partwise.scanners.templates.template_training import TemplateTrainer
-from partwise.search.filter_bank import MAX_WINDOW_SIDE, FilterBank
+from partwise.search.filter_bank import MAX_WINDOW_SIDE, FilterBank, Template
 from partwise.training.preparation import prepare
 
 
@@ -172,3 +172,23 @@ class HOGDetector(SlidingWindowDetector):
         require_fitted(self, "classes_")
         grid = self.space_.describe(as_image(image))
         return FilterBank(self.templates_, self.space_, SCALE_STEP).scores_inside(grid)
+
+
+def template_from_opencv(
+    vector: ArrayLike, window: tuple[int, int], space: FeatureSpace
+) -> Template:
+    """OpenCV lists blocks column by column, and so the cells in a block. The bias comes last."""
+    columns, rows = (side // space.cell - 1 for side in window)
+    values = np.asarray(vector, np.float32).ravel()
+    length = rows * columns * space.channels
+    require(
+        len(values) in (length, length + 1),
+        f"The vector has {len(values)} values, but a window {window[0]} px wide and {window[1]} px "
+        f"tall needs {length}, or one more for the bias. Pass the descriptor's winSize as window.",
+    )
+    require(np.isfinite(values).all(), "The vector holds values that are not finite.")
+    weights = np.zeros((rows, columns, space.depth), np.float32)
+    blocks = values[:length].reshape(columns, rows, 2, 2, BINS).transpose(1, 0, 4, 3, 2)
+    weights[..., : space.channels] = blocks.reshape(rows, columns, -1)
+    box = np.array([-0.5, -0.5, columns + 0.5, rows + 0.5])
+    return Template(0, weights, float(values[length:].sum()), box, (0, 0), float(window[1]))

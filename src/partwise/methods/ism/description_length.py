@@ -74,8 +74,7 @@ def savings_matrix(savings: Sequence[Floats], frames: Doubles) -> SavingsMatrix:
 def select_greedily(matrix: SavingsMatrix) -> tuple[Ints, Doubles]:
     """Approach ``max m^T Q m`` over Boolean ``m``, best gain first.
 
-    Returns the chosen hypotheses in order, and what each added to ``m^T Q m``. Since no
-    interaction is positive, a higher cost only cuts that list short.
+    Returns the chosen hypotheses in order, and what each added to ``m^T Q m``.
     """
     gains = matrix.diagonal.tolist()
     chosen, added = [], []

@@ -1,6 +1,7 @@
 """From matched features to hypotheses: votes in (x, y, scale), and mean shift to their modes."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,7 @@ from partwise.core.boxes import Size, around
 from partwise.detect.candidates import Candidates
 from partwise.encode.codebook import Codebook
 from partwise.features.local import Features
-from partwise.methods.ism.geometry import PLANE_STEP, in_planes
-from partwise.methods.ism.occurrences import Occurrences, OccurrenceTables
+from partwise.methods.ism.occurrences import PLANE_STEP, Occurrences, OccurrenceTables, in_planes
 from partwise.search.suppression import suppress
 from partwise.search.voting import (
     VoteFinder,
@@ -62,31 +62,26 @@ def match_words(features: Features, codebook: Codebook) -> Activations:
     )
 
 
+@dataclass(eq=False)
 class VotingSpace:
     """The votes of one picture for one class.
 
     In the picture's pixels, plane 0 holds objects of ``side`` and features of ``unit``.
     """
 
-    def __init__(
-        self,
-        label: int,
-        activations: Activations,
-        occurrences: Occurrences,
-        tables: OccurrenceTables,
-        side: float,
-        unit: float,
-    ) -> None:
-        self.label = label
-        self.activations = activations
-        self.side = side
-        self._occurrences = occurrences
-        self._tables = tables
-        words, points, sizes, weights = activations
-        self._planes = in_planes(sizes / unit)
+    label: int
+    activations: Activations
+    occurrences: Occurrences
+    tables: OccurrenceTables
+    side: float
+    unit: float
+
+    def __post_init__(self) -> None:
+        words, points, sizes, weights = self.activations
+        self._planes = in_planes(sizes / self.unit)
         voters = Voters.build(words, points, sizes, self._planes, weights)
-        self._finder = VoteFinder(tables.exact, voters)
-        self._stretch = math.exp(np.abs(occurrences.aspects[::64]).max() / 2)
+        self._finder = VoteFinder(self.tables.exact, voters)
+        self._stretch = math.exp(np.abs(self.occurrences.aspects[::64]).max() / 2)
 
     def side_at(self, plane: Any) -> Any:
         return self.side * PLANE_STEP**plane
@@ -110,7 +105,7 @@ class VotingSpace:
         )
         columns, rows = (math.ceil(length / self.bin_size(first)) + 1 for length in size)
         bins = empty_accumulator(last - first + 1, rows, columns)
-        cast(self._tables.binned, voters, bins)
+        cast(self.tables.binned, voters, bins)
         return bins
 
     def hypotheses(self, size: Size, first: int, last: int, effort: int = 1) -> Candidates:
@@ -140,7 +135,7 @@ class VotingSpace:
             support = self._finder.near(x, y, plane, _DRIFT * radius, _DRIFT * _DEPTH, reach)
             modes[row], votes = mean_shift(support.votes, starts[row], radius, _DEPTH, PLANE_STEP)
             totals[row] = votes.sum()
-            aspects[row] = (votes * self._occurrences.entry_aspects[support.entries]).sum()
+            aspects[row] = (votes * self.occurrences.entry_aspects[support.entries]).sum()
             evidence.append((support.voters, votes))
         aspects /= np.where(totals, totals, 1)
         boxes = around(modes[:, :2], self.side_at(modes[:, 2:]) * area_preserving_stretch(aspects))

@@ -20,10 +20,9 @@ from partwise.methods.ism.ism_training import IsmTrainer
 from partwise.methods.ism.shape_model import ShapeModel
 from partwise.methods.ism.tiles import SideRanges, propose_in_tiles
 from partwise.methods.ism.verification import Verification
-from partwise.search.filter_bank import warn_if_too_small
+from partwise.search.filter_bank import MAX_ENLARGEMENT, warn_if_too_small
 from partwise.training.preparation import prepare
 
-_MAX_ENLARGEMENT = 8  # of a picture, to find small objects
 _SIZE_SLACK = 1.2  # a hypothesis this much over the largest size may still be corrected to it
 
 
@@ -102,12 +101,9 @@ class ImplicitShapeModel(Detector):
     @classmethod
     def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """SIFT at interest points, an agglomerative codebook, and no discriminative learning."""
-        codebook = {
-            "features": "hessian-laplace:sift",
-            "clustering": "agglomerative",
-            "words": 2000,
-        }
-        return codebook | {"max_margin": False, "rescore": False, "snap": False}
+        codebook = {"clustering": "agglomerative", "words": 2000}
+        learning = {"max_margin": False, "rescore": False, "snap": False}
+        return {"features": "hessian-laplace:sift", **codebook, **learning}
 
     def _fit(self, samples: Dataset, jobs: int | None) -> None:
         data = prepare(samples, self.seed)
@@ -125,7 +121,7 @@ class ImplicitShapeModel(Detector):
 
     def _side_ranges(self, search: SearchOptions) -> SideRanges:
         ranges = {}
-        smallest = self.model_.side / _MAX_ENLARGEMENT
+        smallest = self.model_.side / MAX_ENLARGEMENT
         for label, shape in enumerate(self.model_.classes):
             widening = math.exp(shape.log_aspect / 2)
             most = (search.max_size or math.inf) * widening * _SIZE_SLACK

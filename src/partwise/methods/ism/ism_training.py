@@ -28,7 +28,6 @@ from partwise.features.local import GridPatches
 from partwise.imaging.decode import read_header
 from partwise.imaging.octaves import Octaves
 from partwise.learn.margin import fit_non_negative_svm
-from partwise.methods.ism.geometry import CELLS_A_SIDE, in_planes
 from partwise.methods.ism.hypotheses import VotingSpace
 from partwise.methods.ism.object_views import (
     ObjectView,
@@ -36,7 +35,7 @@ from partwise.methods.ism.object_views import (
     mean_mask,
     record_occurrences,
 )
-from partwise.methods.ism.occurrences import OccurrenceTables
+from partwise.methods.ism.occurrences import CELLS_A_SIDE, OccurrenceTables, in_planes
 from partwise.methods.ism.shape_model import ClassShape, ShapeModel
 from partwise.methods.ism.verification import Verification
 from partwise.stages.outline.mask_frames import labelled_mask
@@ -81,11 +80,9 @@ class IsmTrainer:
         self.jobs = jobs
         self.cell = choose_cell_size(list(data.extents.values()), CELLS_A_SIDE**2)
         self.side = CELLS_A_SIDE * self.cell
-        features = settings.features or data.suitable_features()
-        is_name = isinstance(features, str)
-        self.extractor: Any = (
-            local_extractor(str(features), self.cell, data.bands) if is_name else features
-        )
+        self.extractor: Any = settings.features or data.suitable_features()
+        if isinstance(self.extractor, str):
+            self.extractor = local_extractor(self.extractor, self.cell, data.bands)
         self.mirror = decide_mirroring(settings.mirror, data.samples)
         self.rng = np.random.default_rng(settings.seed)
         self.pictures = self._choose_pictures()
@@ -275,9 +272,8 @@ class IsmTrainer:
             self._update(label, occurrences=replace(occurrences, word_weights=fitted))
 
     def _verification(self, number: int, model: ShapeModel) -> Verification:
-        return Verification(
-            model, [self._tables(number, label) for label in range(len(self.names))]
-        )
+        tables = [self._tables(number, label) for label in range(len(self.names))]
+        return Verification(model, tables)
 
     def _learn_snapping(self, label: int) -> None:
         share = _SNAP_OBJECTS / sum(map(len, self._boxes(label)))

@@ -13,8 +13,7 @@ from partwise.encode.codebook import Codebook
 from partwise.features.local import Features, LocalExtractor
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.resample import sample_patches
-from partwise.methods.ism.geometry import in_planes
-from partwise.methods.ism.occurrences import Occurrences
+from partwise.methods.ism.occurrences import Occurrences, in_planes
 from partwise.stages.outline.back_projection import PATCH_SIDE
 from partwise.stages.outline.mask_frames import MASK_SIDE, frame_around, labelled_mask, stretch_into
 from partwise.stages.outline.snapping import Snapper

@@ -1,8 +1,9 @@
 """Where each word was seen on the training objects."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +11,15 @@ from numpy.typing import NDArray
 from partwise.core.arrays import Bools, Floats
 from partwise.core.errors import require
 from partwise.core.schema import Shape
-from partwise.methods.ism.geometry import PLANE_STEP
 from partwise.search.voting import SortedTable, VoteTable
 from partwise.stages.outline.back_projection import PATCH_SIDE
+
+PLANE_STEP = 2 ** (1 / 3)  # between the object sizes of neighbouring planes
+CELLS_A_SIDE = 10  # an object's side is the root of its area
+
+
+def in_planes(ratio: Any) -> Any:
+    return np.log(ratio) / math.log(PLANE_STEP)
 
 
 class OccurrenceTables(NamedTuple):

@@ -152,9 +152,8 @@ class ShapeModel:
         classes = []
         for label, entry in enumerate(file.header["models"]):
             part = file.part(f"class.{label}")
-            apart: dict[str, Any] = {
-                "occurrences": part.get(Occurrences, words=len(codebook), poses=poses)
-            }
+            occurrences = part.get(Occurrences, words=len(codebook), poses=poses)
+            apart: dict[str, Any] = {"occurrences": occurrences}
             if "rescorer" in entry:
                 grid = getattr(extractor, "grid", None)
                 apart["rescorer"] = Rescorer.read(part.part("rescorer"), entry["rescorer"], grid)

@@ -15,9 +15,8 @@ from partwise.detect.options import SearchOptions
 from partwise.detect.stage import Stage
 from partwise.imaging.octaves import Octaves
 from partwise.methods.ism.description_length import savings_matrix, select_greedily
-from partwise.methods.ism.geometry import in_planes
 from partwise.methods.ism.hypotheses import match_words
-from partwise.methods.ism.occurrences import OccurrenceTables
+from partwise.methods.ism.occurrences import OccurrenceTables, in_planes
 from partwise.methods.ism.shape_model import ShapeModel
 from partwise.search.voting import VoteFinder, Voters
 from partwise.stages.outline.back_projection import back_project

@@ -247,9 +247,7 @@ class SubwindowTrainer:
                         negatives.append(Negative(vector, hardness, number, boxes[row], key))
                 negatives = hardest(negatives, quota)
             ranked = Candidates.join(by_tile)
-            return negatives, Trial.of_windows(
-                ranked.boxes, ranked.scores, rule, sample, name, picture.size
-            )
+            return negatives, Trial.of_windows(ranked, rule, sample, name, picture.size)
 
         title = f"Mining, round {turn + 1}"
         results = list(parallel_map(search, pictures, self.jobs, title, cluster.get()))

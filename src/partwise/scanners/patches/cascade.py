@@ -292,10 +292,8 @@ class Cascade:
 
             nodes = place(*self._corners) + 2 * pitch * self.tilted[:, None, None]
             inner = place(*corners_of(np.array([1, 1, self.size[0] - 2, self.size[1] - 2])))
-            self._layouts[pitch, stride] = (
-                nodes[self._order].astype(np.uint32),
-                inner.astype(np.uint32),
-            )
+            nodes = nodes[self._order]
+            self._layouts[pitch, stride] = nodes.astype(np.uint32), inner.astype(np.uint32)
         return self._layouts[pitch, stride]
 
     def scan(

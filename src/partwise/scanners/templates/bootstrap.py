@@ -64,33 +64,29 @@ class Component(Generic[Filter]):
     placements: Placements = field(init=False)
 
 
+@dataclass(eq=False)
 class Bootstrap(ABC, Generic[Filter]):
     """The state of one training run, with a ``share`` of the usual numbers of windows.
 
     ``folds`` has each sample's fold, and ``held_out`` for each fold filters that have not seen it.
     """
 
-    pyramids: PyramidStore
-    summary: str
-    held_out: list[list[Filter]]
+    samples: Sequence[Sample]
+    classes: list[str]
+    space: FeatureSpace
+    recipe: TemplateRecipe
+    share: float
+    jobs: int | None
+    pyramids: PyramidStore = field(init=False)
+    summary: str = field(init=False)
+    held_out: list[list[Filter]] = field(init=False)
 
-    def __init__(
-        self,
-        samples: Sequence[Sample],
-        classes: list[str],
-        space: FeatureSpace,
-        recipe: TemplateRecipe,
-        share: float,
-        jobs: int | None,
-    ) -> None:
-        self.samples = samples
-        self.classes = classes
-        self.space = space
-        self.recipe = recipe
-        self.share = share
-        self.jobs = jobs
+    def __post_init__(self) -> None:
+        samples, recipe = self.samples, self.recipe
         self.rng = np.random.default_rng(recipe.seed)
-        self.rules = [rule_from_boxes(self.objects_of(name), recipe.refine) for name in classes]
+        self.rules = [
+            rule_from_boxes(self.objects_of(name), recipe.refine) for name in self.classes
+        ]
         self.components: list[Component[Filter]] = []
         self.areas = np.array([math.prod(read_header(sample.image).size) for sample in samples])
         self.folds = np.array(deal_folds(samples, _FOLDS))

@@ -106,7 +106,7 @@ class ScannedPicture:
 
     def trial(self, label: int, name: str, rule: ClassRule) -> Trial:
         hits = self.hits[self.hits.labels == label]
-        return Trial.of_windows(hits.boxes, hits.scores, rule, self.sample, name, self.pyramid.size)
+        return Trial.of_windows(hits, rule, self.sample, name, self.pyramid.size)
 
 
 def random_hits(

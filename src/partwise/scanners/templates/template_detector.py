@@ -1,22 +1,28 @@
 """The settings, the training and the scan of every detector that has linear templates."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
+import numpy as np
 from msgspec import Meta
 
 from partwise.core.arrays import Doubles, Floats
+from partwise.core.boxes import centres
 from partwise.core.errors import log, require
 from partwise.core.model_file import ModelFile
+from partwise.core.workers import parallel_map
 from partwise.detect.base import Detector, Proposer
 from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
 from partwise.detect.scan import scan
+from partwise.detect.scoring import ClassRule
 from partwise.features.catalogue import dense_extractor, describe_extractor, restore_extractor
 from partwise.features.dense import DenseExtractor, FeatureSpace
 from partwise.imaging.octaves import Octaves
 from partwise.scanners.templates.bootstrap import Bootstrap, Calibration
-from partwise.scanners.templates.dense_heat import dense_heat_map
 from partwise.scanners.templates.planning import plan_templates
 from partwise.scanners.templates.recipe import TemplateRecipe
 from partwise.search.filter_bank import FilterBank, Template
@@ -27,6 +33,7 @@ from partwise.training.sizes import choose_cell_size
 SCALE_STEP = 2 ** (1 / 8)  # between the levels of a search, by default
 
 ComponentCount = Annotated[int, Meta(ge=1, le=16)]
+_HEAT_SIDE = 512  # pixels, at which the map is drawn before it is enlarged
 
 
 @dataclass(kw_only=True, eq=False)
@@ -120,3 +127,29 @@ class SlidingWindowDetector(TemplateDetector):
 
     def _heat(self, picture: Octaves, search: SearchOptions) -> Floats:
         return dense_heat_map(picture, self._bank(search), self.rules_, search)
+
+
+def dense_heat_map(
+    picture: Octaves, bank: FilterBank, rules: Sequence[ClassRule], search: SearchOptions
+) -> Floats:
+    """For each pixel, the highest probability of any window that is centred on it."""
+    stride = max(max(picture.size) / _HEAT_SIDE, 1)
+    shape = math.ceil(picture.height / stride), math.ceil(picture.width / stride)
+    heat = np.zeros(shape, np.float32)
+    for angle in search.turns.tolist():
+        upright, to_picture = picture.turned_back(angle)
+        pyramid = bank.pyramid(upright)
+        to_upright = np.linalg.inv(np.vstack([to_picture, [0, 0, 1]]))[:2] * [stride, stride, 1]
+        score_tile = partial(bank.score_maps, pyramid)
+        maps = parallel_map(score_tile, range(len(pyramid.tiles)), search.jobs)
+        for tile, by_template in zip(pyramid.tiles, maps, strict=True):
+            for template, scores in zip(bank.templates, by_template, strict=True):
+                # A frame of zeros keeps the tile's edge from repeating over the picture.
+                chances = np.pad(rules[template.label].probability(scores), 1).astype(np.float32)
+                first_centre = centres(template.box) + bank.space.trim / 2 + [tile.left, tile.top]
+                to_grid = to_upright * tile.scale / bank.space.cell
+                to_grid[:, 2] += 1.5 - first_centre  # the frame, and half a cell
+                if chances.any():
+                    warped = Octaves(chances[None]).warp(to_grid[None], *shape)[0]
+                    np.maximum(heat, warped, out=heat)
+    return Octaves(heat[None]).resize(stride, picture.height, picture.width)[0].clip(0, 1)

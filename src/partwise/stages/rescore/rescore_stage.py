@@ -143,9 +143,7 @@ def _learn_class(
     def try_out(number: int) -> Trial:
         picture = Octaves.of(samples[number].image)
         found = _rescore(held_out[folds[number]], picture, proposals[number])
-        return Trial.of_windows(
-            found.boxes, found.scores, rule, samples[number], name, picture.size
-        )
+        return Trial.of_windows(found, rule, samples[number], name, picture.size)
 
     trials = list(parallel_map(try_out, range(len(samples)), jobs, "Calibrating"))
     return rescorer, *calibrate(rule, trials)

@@ -57,10 +57,8 @@ class Rescorer:
 
     @classmethod
     def read(cls, file: ModelFile, entry: dict[str, Any], custom_grid: Any = None) -> Self:
-        is_custom = entry["features"]["kind"] == "custom"
-        space = FeatureSpace(
-            restore_extractor(entry["features"], custom_grid if is_custom else None)
-        )
+        custom = custom_grid if entry["features"]["kind"] == "custom" else None
+        space = FeatureSpace(restore_extractor(entry["features"], custom))
         return file.get(cls, entry, {"space": space}, depth=space.depth)
 
     def windows(self, picture: Octaves, boxes: Doubles) -> Floats:

@@ -100,9 +100,8 @@ class RescorerTrainer:
         goals = np.repeat(objects, self.loose_copies, axis=0)
         moves = rng.normal(0, _LOOSENESS, goals.shape) * rng.uniform(0.2, 1.2, (len(goals), 1))
         loose = apply_offsets(goals, moves)
-        for index, near, _ in overlapping(
-            objects, clip(proposals, picture.size), _NEAR_IOU
-        ).by_left():
+        pairs = overlapping(objects, clip(proposals, picture.size), _NEAR_IOU)
+        for index, near, _ in pairs.by_left():
             real = proposals[near][: (self.loose_copies + 2) // 3]
             loose[index * self.loose_copies :][: len(real)] = real
         offsets = offsets_to_objects(loose, goals, picture.size)
