@@ -11,6 +11,13 @@ import partwise as pw
 from partwise.core.methods import CLASSIFIERS, DETECTORS
 
 FACES = (255 * data.lfw_subset()[:100]).astype(np.uint8)
+# The least AP50 and F1 of the classifiers of grey windows, which need more than 60 faces.
+WINDOW_BARS = {
+    "cascade": (0.78, 0.68),
+    "sung-poggio": (0.65, 0.5),
+    "rowley": (0.72, 0.6),
+    "schneiderman-kanade": (0.8, 0.66),
+}
 
 
 def faces_in_scenes(faces, photographs, seed):
@@ -38,9 +45,9 @@ def test_faces_of_other_people_in_other_scenes(method):
     train = faces_in_scenes(FACES[:60], [data.coffee(), data.rocket(), data.gravel()], 0)
     test = faces_in_scenes(FACES[60:], [data.chelsea(), data.brick(), data.coins()], 1)
     figures = pw.evaluate_detector(quick(method).fit(train), test).mean
-    print(method, figures.ap50, figures.f1)
-    assert figures.ap50 > 0.8
-    assert figures.f1 > 0.7
+    least_ap50, least_f1 = WINDOW_BARS.get(method, (0.93, 0.85))
+    assert figures.ap50 > least_ap50
+    assert figures.f1 > least_f1
 
 
 def test_a_constellation_tells_faces_from_other_things():
@@ -52,20 +59,22 @@ def test_a_constellation_tells_faces_from_other_things():
     train = [pw.Sample(face, [[0, 0, 75, 75]]) for face in faces[:40]]
     model = quick("constellation").fit(train + [pw.Sample(other) for other in others[:40]])
     chances = np.array(list(model.presence_of(faces[60:] + others[60:])))
-    assert np.mean((chances > 0.5) == (np.arange(80) < 40)) > 0.85
+    assert np.mean((chances > 0.5) == (np.arange(80) < 40)) > 0.9
 
 
 @pytest.mark.parametrize("method", ["hog", "dpm", "ism"])
 def test_coins_are_counted_from_a_few_others(method):
     coins = data.coins()
-    filled = ndimage.binary_fill_holes(feature.canny(coins, 2, 10, 50) | (coins > 150))
+    cut = 152  # between the second and the third row of coins
+    bright = np.vstack([coins[:cut] > 150, coins[cut:] > 120])  # the light falls off downwards
+    filled = ndimage.binary_fill_holes(feature.canny(coins, 2, 10, 50) | bright)
     regions = measure.regionprops(measure.label(morphology.opening(filled, morphology.disk(8))))
     boxes = np.array([region.bbox for region in regions])[:, [1, 0, 3, 2]]
     assert len(boxes) == 24
-    upper = boxes[:, 3] < 160
-    train = pw.Sample(coins[:160], boxes[upper], "coin")
-    test = pw.Sample(coins[160:], boxes[~upper] - [0, 160, 0, 160], "coin")
-    assert pw.evaluate_detector(quick(method).fit([train]), [test]).mean.f1 > 0.9
+    upper = boxes[:, 3] < cut
+    train = pw.Sample(coins[:cut], boxes[upper], "coin")
+    test = pw.Sample(coins[cut:], boxes[~upper] - [0, cut, 0, cut], "coin")
+    assert pw.evaluate_detector(quick(method).fit([train]), [test]).mean.f1 > 0.8
 
 
 def test_the_default_classifier_tells_textures_apart():

@@ -71,15 +71,16 @@ def savings_matrix(savings: Sequence[Floats], frames: Doubles) -> SavingsMatrix:
     return SavingsMatrix(totals, interactions)
 
 
-def select_greedily(matrix: SavingsMatrix) -> tuple[Ints, Doubles]:
-    """Approach ``max m^T Q m`` over Boolean ``m``, best gain first.
+def select_greedily(matrix: SavingsMatrix, model_cost: float = 0.0) -> tuple[Ints, Doubles]:
+    """Approach ``max m^T Q m - model_cost * sum(m)`` over Boolean ``m``, best gain first.
 
-    Returns the chosen hypotheses in order, and what each added to ``m^T Q m``.
+    Returns the chosen hypotheses in order, and what each added to ``m^T Q m``. Since no
+    interaction is positive, a higher cost only cuts that list short.
     """
     gains = matrix.diagonal.tolist()
     chosen, added = [], []
     queue = sorted((-gain, index) for index, gain in enumerate(gains))
-    while queue and -queue[0][0] > 0:
+    while queue and -queue[0][0] > model_cost:
         queued_loss, best = heapq.heappop(queue)
         if gains[best] < -queued_loss:  # it has lost pixels while it waited
             heapq.heappush(queue, (-gains[best], best))
