@@ -26,7 +26,9 @@ class Regions(NamedTuple):
     groups: Ints  # of the clutter: the likeliest for each
 
     def subset(self, rows: Ints) -> Self:
-        return type(self)(*(column[rows] for column in self))
+        return type(self)(
+            self.places[rows], self.appearances[rows], self.clutter[rows], self.groups[rows]
+        )
 
 
 Picture = Sequence[Regions]  # itself, and perhaps its mirror image
