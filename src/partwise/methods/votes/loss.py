@@ -33,28 +33,34 @@ ERROR_WEIGHT = 0.03
 CLASS_WEIGHT = 0.3
 PATCH_WEIGHT = 1.0
 EMPHASIS = 0.5  # edges that a cell can place well count more, by this power of 1 / b
-_USUAL_ERROR = 0.05
+USUAL_ERROR = 0.05
+EMPHASISED = 0.02, 0.3  # the range of b over which that holds
+LEAST_ERROR = 0.005  # labels are no better, so no cell should claim to be
 _LEAST_QUALITY = 0.1  # so that confidence can start to grow before any box is right
 
 
 def loss_gradient(votes: Floats, targets: Targets, usual_size: float, classes: int) -> Floats:
     """By ``votes``, which has a row for each cell."""
     voting = votes[targets.cells]
-    # With the root in `Targets.weights`, a usual object weighs as much as its cells.
-    weights = targets.weights[:, None] * np.float32(max(usual_size / CELL, 2) * 0.6)
+    weights = targets.weights[:, None] * np.float32(object_weight(usual_size))
     by_voting = np.zeros_like(voting)
 
     reaches = reach_unit(usual_size) * np.exp(voting[:, DISTANCES].clip(max=MAX_LOG_DISTANCE))
+    # Any edge beyond the crop is right for an object that the crop cuts.
     distances = reaches - CELL
+    distances = np.where(targets.cut, np.minimum(distances, targets.distances), distances)
     box_sides = np.tile(targets.distances[:, :2] + targets.distances[:, 2:], 2).clip(CELL)
     errors = (distances - targets.distances) / box_sides
     expected = np.exp(voting[:, ERRORS].clip(*LOG_ERROR_RANGE))
-    emphasis = (_USUAL_ERROR / expected.clip(0.02, 0.3)) ** EMPHASIS
+    emphasis = (USUAL_ERROR / expected.clip(*EMPHASISED)) ** EMPHASIS
     by_voting[:, DISTANCES] = (
         BOX_WEIGHT * weights * emphasis * np.sign(errors) * reaches / box_sides
     )
     by_voting[:, ERRORS] = (
-        ERROR_WEIGHT * weights * (1 - (np.abs(errors) + 0.005) / expected).clip(-4)
+        ERROR_WEIGHT
+        * weights
+        * ~targets.cut
+        * (1 - (np.abs(errors) + LEAST_ERROR) / expected).clip(-4)
     )
 
     by_classes = softmax(voting[:, FIRST_CLASS : FIRST_CLASS + classes], axis=1)
@@ -78,6 +84,11 @@ def loss_gradient(votes: Floats, targets: Targets, usual_size: float, classes: i
     return gradient
 
 
+def object_weight(usual_size: float) -> float:
+    """With the root in `Targets.weights`, this makes a usual object weigh as much as its core."""
+    return 0.6 * max(usual_size / CELL, 2)
+
+
 def _iou(left: Floats, right: Floats) -> Floats:
     """Of boxes that are given by their distances from the same points."""
 
@@ -92,4 +103,4 @@ def _focal_gradient(logits: Floats, wanted: Floats) -> Floats:
     chances = expit(logits)
     gap = chances - wanted
     entropy = np.logaddexp(0, logits) - wanted * logits
-    return gap**3 + 2 * gap * chances * (1 - chances) * entropy
+    return np.asarray(gap**3 + 2 * gap * chances * (1 - chances) * entropy, np.float32)

@@ -14,8 +14,8 @@ from partwise.methods.votes.working_scale import WorkingScale
 
 MASK_SIDE = 48  # at which an object's mask is kept, stretched over its box
 _LEAST_VISIBLE = 0.35  # of an object that a crop cuts
-_SIZE_SLACK = 1.6  # beyond the learned sizes, up to which an object is still a positive
-_TOO_LARGE = 2.2  # times the largest learned size, from which it is background
+_TOO_SMALL = 0.4  # times the least learned size, under which an object is left out
+FADING = 1.1, 1.8  # times the most learned size, over which an object becomes background
 _LEAST_HALF = 1.1 * CELL  # so that even a tiny object has central cells
 CORE, RIM = 0.4, 0.8  # of the way to the box's edge: centrality falls from 1 to 0 between them
 RIM_WEIGHT = 0.3  # of a cell's vote for the box, beside 1 more in the core
@@ -38,8 +38,9 @@ class Targets(NamedTuple):
 
     cells: Ints
     distances: Floats  # to the box's left, top, right and bottom
+    cut: Bools  # for each of those edges, whether the object goes on beyond the crop
     labels: Ints
-    centrality: Floats
+    centrality: Floats  # less if the object is too large for this level
     weights: Floats
     patch_rows: Ints  # those of the above that also have a patch of mask
     patches: Floats
@@ -53,12 +54,11 @@ def crop_targets(
     whole = _boxes_in_crop(objects.boxes, matrix)
     boxes = clip(whole, (scale.crop, scale.crop))
     present = np.flatnonzero(
-        (sizes(boxes) > 1).all(axis=1) & (sides(whole) < _TOO_LARGE * scale.most)
+        (sizes(boxes) > 1).all(axis=1) & (sides(whole) < FADING[1] * scale.most)
     )
     whole, boxes = whole[present], boxes[present]
     usable = ~objects.ignore[present] & (areas(boxes) > _LEAST_VISIBLE * areas(whole))
-    usable &= sides(whole) < _SIZE_SLACK * scale.most
-    usable &= sides(whole) > scale.least / _SIZE_SLACK**2
+    usable &= sides(whole) > _TOO_SMALL * scale.least
 
     points = cell_centres(scale.crop // CELL, scale.crop // CELL)
     offsets = np.abs(points[:, None] - centres(boxes))
@@ -76,19 +76,21 @@ def crop_targets(
 
     # A large object weighs more than a small one, but only by the root of its cells.
     shares = RIM_WEIGHT + centrality
-    weights = shares / np.sqrt(np.bincount(owners, shares))[owners]
+    fitting = np.interp(sides(whole) / scale.most, FADING, (1, 0))
+    weights = shares * np.sqrt(fitting / np.bincount(owners, shares, len(whole)).clip(1e-6))[owners]
     distances = (boxes[owners] - np.tile(points[cells], 2)) * [-1, -1, 1, 1]
     patch_rows, patches = np.empty(0, np.int64), np.empty((0, PATCH_SIDE**2), bool)
     if objects.masks is not None:
-        outlined = np.flatnonzero(objects.masks[present].any(axis=(1, 2))[owners])
+        outlined = np.flatnonzero(objects.masks[present].sum(axis=(1, 2))[owners])
         patch_rows = rng.permutation(outlined)[: round(_PATCHES_A_CROP * len(points))]
         patch_points = points[cells[patch_rows], None] + patch_offsets()
         patches = _on_masks(objects, present[owners[patch_rows], None], patch_points, matrix)
     return Targets(
         cells,
         distances.astype(np.float32),
+        np.abs(whole - boxes)[owners] > 1,
         objects.labels[present[owners]],
-        centrality.astype(np.float32),
+        (centrality * fitting[owners]).astype(np.float32),
         weights.astype(np.float32),
         patch_rows,
         patches.astype(np.float32),

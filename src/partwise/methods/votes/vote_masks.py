@@ -31,7 +31,7 @@ class MaskVotes:
     frame: Doubles
 
     @classmethod
-    def around(cls, box: Floats, cell_boxes: Floats, patches: Floats, zoom: float) -> Self:
+    def around(cls, box: Doubles, cell_boxes: Doubles, patches: Floats, zoom: float) -> Self:
         """Cut them out of a tile's maps, so that those need not be kept."""
         last = np.array(patches.shape[1::-1]) - 1
         left, top = np.clip(box[:2] // CELL, 0, last).astype(int).tolist()

@@ -132,7 +132,9 @@ class HeadTrainer:
         )
         for step, share in enumerate(np.linspace(*rates, steps, endpoint=False).tolist()):
             chunks = order[step * batch : (step + 1) * batch].reshape(CHUNKS, -1)
-            tasks = [([kept[row] for row in rows], self._rng.integers(1 << 31)) for rows in chunks]
+            tasks = [
+                ([kept[row] for row in rows], int(self._rng.integers(1 << 31))) for rows in chunks
+            ]
             results = list(parallel_map(lambda task: self._gradients(*task), tasks, self._jobs))
             self._mistakes += [mistake for _, mistakes in results for mistake in mistakes]
             first, *others = (gradients for gradients, _ in results)

@@ -149,8 +149,10 @@ class VotingNetwork:
         evidence = None
         if self.outlines:
             grid = pixels.shape[2] // CELL, pixels.shape[3] // CELL
-            maps = [column.reshape(*grid, -1) for column in cells]
-            evidence = objects(MaskVotes.around(boxes[row], *maps, level.zoom) for row in rows)
+            cell_boxes, patches = (column.reshape(*grid, -1) for column in cells)
+            evidence = objects(
+                MaskVotes.around(box, cell_boxes, patches, level.zoom) for box in boxes[rows]
+            )
         return Candidates(
             placed[rows] / level.zoom,
             scores[rows],

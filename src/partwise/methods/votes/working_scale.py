@@ -23,6 +23,7 @@ DETAIL = 1.4
 COSTLY_PICTURE = 850
 MOST_ZOOM = 8.0
 CROP_ROOM = 1.9  # a crop's side over that of a fairly large object
+LENGTH_ROOM = 1.55  # and over its length
 _CROP_SIDES = 96, 256
 JITTER_RANGE = 0.2, 0.4
 
@@ -45,7 +46,9 @@ class WorkingScale:
 
 
 def choose_scale(samples: Sequence[Sample], classes: int) -> WorkingScale:
-    object_sides = np.concatenate([sides(sample.boxes[~sample.ignore]) for sample in samples])
+    boxes = np.concatenate([sample.boxes[~sample.ignore] for sample in samples])
+    object_sides = sides(boxes)
+    longest_sides = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
     labelled = [sample for sample in samples if len(sample.boxes)]
     picture = math.sqrt(
         np.median([math.prod(read_header(sample.image).size) for sample in labelled])
@@ -58,7 +61,9 @@ def choose_scale(samples: Sequence[Sample], classes: int) -> WorkingScale:
     zoom = min(zoom, MOST_ZOOM)
     sizes = zoom * object_sides
     fairly_large = min(np.percentile(sizes, 75), 0.8 * detail * LARGEST_SIZE)
-    crop = LARGEST_STRIDE * round(CROP_ROOM * fairly_large / LARGEST_STRIDE)
+    elongation = float(np.percentile(longest_sides / object_sides, 75))
+    room = max(CROP_ROOM, LENGTH_ROOM * elongation)
+    crop = LARGEST_STRIDE * round(room * fairly_large / LARGEST_STRIDE)
     crop = int(np.clip(crop, *_CROP_SIDES))
     # Where all objects have about one size, that size tells them from their lookalikes.
     jitter = float(np.clip(np.log(sizes).std(), *JITTER_RANGE))
