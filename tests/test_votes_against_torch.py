@@ -116,7 +116,7 @@ def test_the_loss_has_the_gradient_of_its_formula(rng):
     boxes = np.array([[10.0, 12, 50, 60], [40, 30, 110, 90]])
     masks = rng.random((2, MASK_SIDE, MASK_SIDE)) < 0.6
     objects = Objects(boxes, np.array([0, 1]), np.zeros(2, bool), masks)
-    scale = WorkingScale(zoom=1, least=30, usual=40, most=80, largest=80, crop=96, jitter=0.2)
+    scale = WorkingScale(zoom=1, least=30, usual=40, most=80, coarse_trust=1, crop=96, jitter=0.2)
     targets = crop_targets(objects, np.eye(2, 3), scale, rng)
     votes = rng.normal(0, 0.1, (144, head.vote_channels(2, True))).astype(np.float32)
     votes[:, head.ERRORS] -= 1.3

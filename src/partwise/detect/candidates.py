@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from partwise.core.arrays import Doubles, Ints
+from partwise.core.arrays import Doubles, Ints, objects
 from partwise.core.boxes import Size, around, bounds, centres, clip, sizes, turned_corners
 
 
@@ -184,10 +184,17 @@ class Candidates:
             middles = centres(boxes) @ to_picture[:, :2].T + to_picture[:, 2]
             return around(middles, sizes(boxes))
 
+        def move_voters(voters: Doubles) -> Doubles:
+            return np.hstack(
+                [voters[:, :2] @ to_picture[:, :2].T + to_picture[:, 2], voters[:, 2:]]
+            )
+
         if not angle:
             return self if self.angles is not None else replace(self, angles=self.turns)
         parts = None if self.parts is None else move(self.parts)
-        return replace(self, boxes=move(self.boxes), parts=parts, angles=self.turns + angle)
+        voters = None if self.voters is None else objects(map(move_voters, self.voters))
+        angles = self.turns + angle
+        return replace(self, boxes=move(self.boxes), parts=parts, voters=voters, angles=angles)
 
     def bounding_boxes(self, size: Size) -> Doubles:
         """The upright boxes around the turned ones, clipped to a picture of this size.

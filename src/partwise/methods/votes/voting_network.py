@@ -46,6 +46,7 @@ class Level(NamedTuple):
     zoom: float
     least: float
     most: float
+    trust: float  # by which its scores are multiplied
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,13 +62,17 @@ class VotingNetwork:
     max_iou: Annotated[float, Meta(gt=0, le=1)]
     max_cover: Annotated[float, Meta(gt=0, le=1)]
 
-    def vote(self, pixels: Tensor, size_range: Tensor) -> tuple[CellVotes, Peaks]:
-        """Add one level's work to a graph. The sides of ``pixels`` are whole strides."""
+    def vote(self, pixels: Tensor, limits: Tensor) -> tuple[CellVotes, Peaks]:
+        """Add one level's work to a graph. The sides of ``pixels`` are whole strides.
+
+        ``limits`` are the `Level`'s least and most size, and its trust.
+        """
         features = head.head_inputs(pixels, self.network, count_groups(self.bands))
         maps = head.cast_votes(self._operations, features)
         channels = head.vote_channels(self.classes, self.outlines)
         votes = read_votes(maps, channels, self.scale.usual)
-        return votes, find_peaks(votes, self.classes, size_range)
+        peaks = find_peaks(votes, self.classes, limits)
+        return votes, peaks._replace(scores=peaks.scores * limits.rows(2))
 
     @cached_property
     def _operations(self) -> head.GraphOperations:
@@ -83,7 +88,7 @@ class VotingNetwork:
     def _build(self) -> Any:
         graph = Graph()
         pixels = graph.input("pixels", count_groups(self.bands), 3, "height", "width")
-        votes, peaks = self.vote(pixels, graph.input("size_range", 2))
+        votes, peaks = self.vote(pixels, graph.input("limits", 3))
         outputs = peaks._asdict() | {"points": votes.points.rows(peaks.voters)}
         if self.outlines:
             first = head.vote_channels(self.classes, outlines=False)
@@ -102,10 +107,11 @@ class VotingNetwork:
             zoom *= step
         warn_if_too_small(search.min_size, scale.least / zoom / _SIZE_SLACK)
         most = _SIZE_SLACK * scale.most
-        levels = [Level(zoom, 0.0, most)]
+        levels = [Level(zoom, 0.0, most, 1.0)]
         while zoom * math.sqrt(size[0] * size[1]) > scale.most:
             zoom /= step
-            levels.append(Level(zoom, scale.most / step / _LOWER_SLACK, most))
+            trust = scale.coarse_trust if zoom * _LOWER_SLACK < scale.zoom else 1.0
+            levels.append(Level(zoom, scale.most / step / _LOWER_SLACK, most, trust))
         return [
             level
             for level in levels
@@ -134,9 +140,9 @@ class VotingNetwork:
     def _search_tile(self, picture: Octaves, floor: float, tile: tuple[Level, Piece]) -> Candidates:
         level, piece = tile
         pixels = self.pixels_of(picture, level.zoom, piece.box)
-        size_range = np.array([level.least, level.most], np.float32)
+        limits = np.array(level[1:], np.float32)
         boxes, chances, labels, _, shares, points, *cells = self._program(
-            pixels=pixels, size_range=size_range
+            pixels=pixels, limits=limits
         )
         corner = np.array(piece.box[:2])
         placed = boxes + np.tile(corner, 2)

@@ -25,6 +25,8 @@ MOST_ZOOM = 8.0
 CROP_ROOM = 1.9  # a crop's side over that of a fairly large object
 LENGTH_ROOM = 1.55  # and over its length
 _CROP_SIDES = 96, 256
+_LEAST_TRUST = 0.7
+_NEEDING_SHARES = 0.05, 0.4  # of the objects, over which trust rises to 1
 JITTER_RANGE = 0.2, 0.4
 
 
@@ -32,15 +34,16 @@ JITTER_RANGE = 0.2, 0.4
 class WorkingScale:
     """The finest level enlarges a picture by ``zoom``. The head learns sizes in a range.
 
-    ``usual`` is the size by which its votes are measured, and ``largest`` that of the largest
-    labelled object. A training crop has the side ``crop``, and is zoomed by up to ``exp(jitter)``.
+    ``usual`` is the size by which its votes are measured. The scores of coarser levels are
+    multiplied by ``coarse_trust``. A training crop has the side ``crop``, and is zoomed by up to
+    ``exp(jitter)``.
     """
 
     zoom: Annotated[float, Meta(gt=1e-4, le=MOST_ZOOM)]
     least: Annotated[float, Meta(ge=1, le=1000)]
     usual: Annotated[float, Meta(ge=1, le=1000)]
     most: Annotated[float, Meta(ge=1, le=1000)]
-    largest: Annotated[float, Meta(gt=0)]
+    coarse_trust: Annotated[float, Meta(gt=0, le=1)]
     crop: int
     jitter: float
 
@@ -69,12 +72,8 @@ def choose_scale(samples: Sequence[Sample], classes: int) -> WorkingScale:
     jitter = float(np.clip(np.log(sizes).std(), *JITTER_RANGE))
     least = zoom * small
     most = min(max(float(np.percentile(sizes, 98)), 2 * least), 0.8 * crop, detail * LARGEST_SIZE)
-    return WorkingScale(
-        zoom,
-        min(least, most / 2),
-        float(min(np.median(sizes), 0.75 * most)),
-        most,
-        float(sizes.max()),
-        crop,
-        jitter,
-    )
+    # Reduced, a harmless thing may look just like an object. So where few labelled objects need a
+    # coarser level, its votes count less.
+    trust = float(np.interp(np.mean(sizes > most), _NEEDING_SHARES, (_LEAST_TRUST, 1)))
+    usual = float(min(np.median(sizes), 0.75 * most))
+    return WorkingScale(zoom, min(least, most / 2), usual, most, trust, crop, jitter)

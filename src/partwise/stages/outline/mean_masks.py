@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from partwise.core.arrays import Doubles, Floats
-from partwise.core.boxes import around, bounds, centres, rotation, sizes, turned_corners
+from partwise.core.boxes import around, centres, rotation, sizes
 from partwise.core.schema import Shape
 from partwise.core.soft_mask import SoftMask
 from partwise.imaging.octaves import Octaves
 from partwise.stages.outline.back_projection import PATCH_SIDE, back_project
 from partwise.stages.outline.mask_frames import MASK_SIDE, close_up, frame_around, stretch_into
 from partwise.stages.outline.snapping import EVIDENCE, Snapper
+from partwise.stages.outline.turned_masks import turned_mask
 
 _SIDE = 80  # pixels, at which an object is outlined
 _ROOT_WEIGHT = 0.5  # beside each part's 1
@@ -90,10 +91,5 @@ class MeanMasks:
         upright_box = around(middle, sizes(box) / pixel)
         upright_parts = around(in_copy(centres(parts)), sizes(parts) / pixel)
         upright = self.outline(copy, upright_box, upright_parts, 0, snap).confidence()
-
-        (outer,) = bounds(turned_corners(frame[None], np.array([angle])))
-        width, height = np.ceil(sizes(outer) / pixel).astype(int).tolist()
-        to_padded_copy = np.column_stack([turn.T, in_copy(outer[:2]) + 1])
-        probability = Octaves(np.pad(upright, 1)[None]).warp(to_padded_copy[None], height, width)[0]
-        corners = (*outer[:2], *(outer[:2] + pixel * np.array([width, height])))
-        return SoftMask(probability, corners, picture.size)
+        about_centre = pixel * np.concatenate([-middle, middle])
+        return turned_mask(upright, about_centre, centres(box), angle, picture.size)
