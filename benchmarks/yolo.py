@@ -1,4 +1,4 @@
-"""YOLO11n at 640 px on one thread, as a rival in speed. Random weights cost what trained ones do."""
+"""YOLO11n at 640 px on one thread, as a rival in speed. Its weights are random."""
 
 import io
 import os
