@@ -185,9 +185,8 @@ class Candidates:
             return around(middles, sizes(boxes))
 
         def move_voters(voters: Doubles) -> Doubles:
-            return np.hstack(
-                [voters[:, :2] @ to_picture[:, :2].T + to_picture[:, 2], voters[:, 2:]]
-            )
+            points = voters[:, :2] @ to_picture[:, :2].T + to_picture[:, 2]
+            return np.hstack([points, voters[:, 2:]])
 
         if not angle:
             return self if self.angles is not None else replace(self, angles=self.turns)

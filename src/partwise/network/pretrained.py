@@ -18,6 +18,7 @@ REPOSITORY = "timm/mobilenetv3_large_100.ra_in1k"
 FILE_NAME = "model.safetensors"
 _SHA256 = "f425af34cc1cead2b5d6211f789a1f30b94835dc32f9c0fcc5a916e4fd2dde85"
 _FILE_BYTES = 23_000_000  # a little more than the file has
+_ANSWER_SECONDS = 5  # after which the hub counts as out of reach
 _BATCH_NORM_EPSILON = 1e-5
 _REMEDY = (
     f"Download {FILE_NAME} from https://huggingface.co/{REPOSITORY} into a folder, and name that "
@@ -59,13 +60,21 @@ def load_weights(folder: PathLike | None = None) -> Weights:
 
 def _fetch() -> Path:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import (
+        get_hf_file_metadata,
+        hf_hub_download,
+        hf_hub_url,
+        try_to_load_from_cache,
+    )
 
     cached = try_to_load_from_cache(REPOSITORY, FILE_NAME)
     if isinstance(cached, str):
         return Path(cached)
-    log.info(f"Fetching {REPOSITORY} (22 MB, Apache 2.0) from the Hugging Face hub, once.")
     try:
+        # This asks once. The download would try again for 23 s or more where nothing answers.
+        address = hf_hub_url(REPOSITORY, FILE_NAME)
+        get_hf_file_metadata(address, token=False, timeout=_ANSWER_SECONDS)
+        log.info(f"Fetching {REPOSITORY} (22 MB, Apache 2.0) from the Hugging Face hub, once.")
         return Path(hf_hub_download(REPOSITORY, FILE_NAME, token=False))
     except Exception as error:  # the hub's client raises those of several libraries
         raise NetworkUnavailableError(

@@ -15,7 +15,7 @@ from partwise.network.graph import Tensor
 CELL = 8  # working pixels between votes
 PATCH_SIDE = 8  # of the piece of mask that a vote carries, which covers two cells each way
 COARSE_WIDTH = 64  # channels at a stride of 16
-FINE_WIDTH = 32  # channels at a stride of 8
+FINE_WIDTH = 48  # channels at a stride of 8
 DILATIONS = (1, 2, 4)
 FINE_LAYERS = 2
 # Fine, middle and coarse features, for each three channels of the picture.

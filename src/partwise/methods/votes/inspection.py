@@ -59,7 +59,7 @@ def _unit_length(features: Floats) -> Floats:
 
 def _tiles(picture: Octaves, zoom: float) -> list[Piece]:
     size = level_size(picture.size, zoom)
-    return cut_picture(size, voting_network.TILE_SIDE, voting_network._HALO)
+    return cut_picture(size, voting_network.TILE_SIDE, voting_network.HALO)
 
 
 class VoteInspector:

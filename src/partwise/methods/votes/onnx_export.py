@@ -43,7 +43,7 @@ class _GraphLevel(NamedTuple):
     stride: Tensor
     zoom: Tensor
     size: Tensor  # width and height, in working pixels
-    size_range: Tensor
+    limits: Tensor
 
 
 def detector_graph(model: VotingDetector) -> Any:
@@ -106,7 +106,7 @@ def _search_levels(
     halvings = np.floor(1e-9 - np.log2(zooms)).clip(0).astype(int)  # as in `Octaves.resize`
     new_halvings = graph.constant(np.diff(halvings, prepend=0))
     strides = graph.constant(1 / (zooms * 2.0**halvings))
-    size_ranges = graph.constant(np.array([(level.least, level.most) for level in levels], float))
+    limitss = graph.constant(np.array([level[1:] for level in levels], float))
     # In float32, a side that lies near a half would now and then be rounded the other way.
     exact_zooms = graph.doubles(zooms.tolist())
     exact_size = size.op("Cast", to=TensorProto.DOUBLE)
@@ -116,7 +116,7 @@ def _search_levels(
         zoom = exact_zooms.rows(number)
         level_size = (exact_size * zoom).op("Round").as_floats().op("Max", 1.0)
         level = _GraphLevel(
-            planes, strides.rows(number), zoom.as_floats(), level_size, size_ranges.rows(number)
+            planes, strides.rows(number), zoom.as_floats(), level_size, limitss.rows(number)
         )
         tiles = _tile_counts(level_size).as_ints()
         search_tile = partial(_search_tile, voter, level)
@@ -153,7 +153,7 @@ def _resize(planes: Tensor, stride: Tensor, start: Tensor, stop: Tensor) -> Tens
 
 def _tile_counts(level_size: Tensor) -> Tensor:
     """Across and down, as `cut_picture` has them."""
-    beyond_halo = level_size - float(voting_network._HALO)
+    beyond_halo = level_size - float(voting_network.HALO)
     return (beyond_halo / float(voting_network.TILE_SIDE)).op("Ceil").op("Max", 1.0)
 
 
@@ -162,7 +162,7 @@ def _search_tile(
 ) -> list[Tensor]:
     """Add the candidates of one tile, with raw scores."""
     side = float(voting_network.TILE_SIDE)
-    halo = float(voting_network._HALO)
+    halo = float(voting_network.HALO)
     counts = _tile_counts(level.size)
     across = counts.rows([0]).as_ints()
     place = number.op("Mod", across).op("Concat", number / across, axis=0).as_floats()
@@ -172,7 +172,7 @@ def _search_tile(
     stop = (owned_stop + halo).op("Min", level.size)
 
     pixels = _network_pixels(voter, _resize(level.planes, level.stride, start, stop))
-    _, peaks = voter.vote(pixels, level.size_range)
+    _, peaks = voter.vote(pixels, level.limits)
     boxes = peaks.boxes + start.rows([0, 1, 0, 1])
     middles = (boxes.columns(0, 2) + boxes.columns(2, 4)) / 2.0
     slack = 2.0 * CELL

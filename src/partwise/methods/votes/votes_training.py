@@ -26,12 +26,12 @@ from partwise.stages.outline.mask_frames import labelled_mask
 VIEWS_A_ROUND = 128
 _ROUNDS_KEPT = 2
 _PICTURES_A_ROUND = 100  # each is decoded once a round
-USES = 3  # of a view, on average
+USES = 4  # of a view, on average
 CHUNKS, VIEWS_A_CHUNK = 2, 2  # a step's gradient is summed in a fixed order, whatever the threads
 RATE = 8e-3
 _WARM_UP_STEPS = 40
 _AVERAGING = 0.01  # the share of each step's weights in the running average
-DROPOUT = 0.0, 0.0, 0.2  # of the channels of the fine, middle and coarse features
+DROPOUT = 0.0, 0.0, 0.3  # of the channels of the fine, middle and coarse features
 MISTAKES_KEPT = 2000
 _LEAST_MISTAKE = 0.03  # the gradient of a cell's loss, at a confidence of about 0.25
 _FIRST_CONFIDENCE = -3.5  # in log odds

@@ -34,7 +34,7 @@ from partwise.search.suppression import suppress
 LEVEL_STEP = 2.0
 LOG_ODDS_A_SCORE = 4.0  # brings raw scores to the scale of an SVM's, which calibration expects
 TILE_SIDE = 1024  # working pixels that a tile owns
-_HALO = 128  # around them
+HALO = 128  # around them
 _SIZE_SLACK = 1.4  # above its own share of the sizes, up to which a level reports objects
 _LOWER_SLACK = 1.15  # and below it
 _ASPECT_SLACK = 3.0  # between an object's height and the root of its area
@@ -130,7 +130,7 @@ class VotingNetwork:
         tiles = [
             (level, piece)
             for level in self.levels(picture.size, search)
-            for piece in cut_picture(level_size(picture.size, level.zoom), TILE_SIDE, _HALO)
+            for piece in cut_picture(level_size(picture.size, level.zoom), TILE_SIDE, HALO)
         ]
         # One floor for all classes, since a box of any class may suppress another.
         search_tile = partial(self._search_tile, picture, float(floors.min()))
