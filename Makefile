@@ -3,7 +3,7 @@ VENV ?= .venv
 DATA ?= data
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs install-check lowest-check accuracy speed classification faces weak scale
+.PHONY: demo test lint oracle docs install-check lowest-check field accuracy speed classification faces weak scale
 
 demo: $(VENV)/.base
 	$(BIN)/partwise demo
@@ -17,6 +17,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# With PyTorch installed, `make test` also checks the network and its gradients against it.
+oracle: $(VENV)/.dev
+	$(BIN)/pip install -q -e ".[torch]"
 
 # The manual and the API reference, in site/. A broken link or docstring fails the build.
 docs: $(VENV)/.docs
@@ -41,7 +45,7 @@ lowest-check:
 	venv/bin/partwise demo; \
 	venv/bin/pytest -q $(addprefix "$(CURDIR)"/tests/,test_decode.py test_tiff.py test_video.py)
 
-accuracy speed classification faces weak scale: $(VENV)/.rivals
+field accuracy speed classification faces weak scale: $(VENV)/.rivals
 	$(BIN)/python benchmarks/$@.py $(DATA)
 
 $(VENV)/.base: pyproject.toml

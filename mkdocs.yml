@@ -51,6 +51,7 @@ nav:
       - formats.md
       - large-jobs.md
   - Detect and outline:
+      - votes.md
       - dpm.md
       - hog.md
       - ism.md
