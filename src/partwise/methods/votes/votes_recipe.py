@@ -34,8 +34,8 @@ from partwise.training.turning import lie_every_way
 if TYPE_CHECKING:
     from partwise.methods.votes.votes_detector import VotingDetector
 
-_VIEWS_A_PICTURE = 48
-_VIEWS_RANGE = 1024, 2560
+_VIEWS_A_PICTURE = 36
+_VIEWS_RANGE = 1024, 2048
 _LEAST_ROUNDS = 8
 _FULL_RATE = 0.3  # the share of training after which the rate falls to 0
 _FOLDS = 6  # of which one is held out
