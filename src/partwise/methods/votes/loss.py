@@ -96,7 +96,8 @@ def _iou(left: Floats, right: Floats) -> Floats:
         return (distances[:, :2] + distances[:, 2:]).clip(0).prod(axis=1)
 
     shared = area(np.minimum(left, right))
-    return shared / (area(left) + area(right) - shared + 1e-6)
+    union = area(left) + area(right) - shared
+    return np.divide(shared, union + 1e-6, dtype=np.float32)
 
 
 def _focal_gradient(logits: Floats, wanted: Floats) -> Floats:

@@ -76,8 +76,8 @@ def find_peaks(votes: CellVotes, classes: int, size_range: Tensor) -> Peaks:
     weights = agreement.op("Unsqueeze", [2]) * precisions.rows(voters)
     boxes = (weights * voted).sum(1) / weights.sum(1)
 
-    # The voters' opinions of the class are multiplied, so one that sees the telling detail decides.
-    shares = agreement * (votes.confidences.rows(voters) + 0.05).op("Sqrt")
+    # The voters' log odds of the classes are averaged, each by its agreement and its confidence.
+    shares = agreement * (votes.confidences.rows(voters) + _LEAST_CONFIDENCE)
     shares = shares / shares.sum(1, keepdims=True)
     opinions = votes.raw.columns(head.FIRST_CLASS, head.FIRST_CLASS + classes).rows(voters)
     chances = (opinions * shares.op("Unsqueeze", [2])).sum(1).op("Softmax", axis=1)
