@@ -11,8 +11,10 @@ import partwise as pw
 from partwise.core.methods import CLASSIFIERS, DETECTORS
 
 FACES = (255 * data.lfw_subset()[:100]).astype(np.uint8)
-# The least AP50 and F1 of the classifiers of grey windows, which need more than 60 faces.
-WINDOW_BARS = {
+# The least AP50 and F1 of the classifiers of grey windows, which need more than 60 faces, and of
+# votes, which gets a tenth of its usual views here.
+LOWER_BARS = {
+    "votes": (0.9, 0.7),
     "cascade": (0.78, 0.68),
     "sung-poggio": (0.65, 0.5),
     "rowley": (0.72, 0.6),
@@ -45,7 +47,7 @@ def test_faces_of_other_people_in_other_scenes(method):
     train = faces_in_scenes(FACES[:60], [data.coffee(), data.rocket(), data.gravel()], 0)
     test = faces_in_scenes(FACES[60:], [data.chelsea(), data.brick(), data.coins()], 1)
     figures = pw.evaluate_detector(quick(method).fit(train), test).mean
-    least_ap50, least_f1 = WINDOW_BARS.get(method, (0.93, 0.85))
+    least_ap50, least_f1 = LOWER_BARS.get(method, (0.93, 0.85))
     assert figures.ap50 > least_ap50
     assert figures.f1 > least_f1
 
