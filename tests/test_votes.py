@@ -85,6 +85,15 @@ def test_tiles_find_each_object_once(votes, monkeypatch):
     assert finds_exactly(votes.detect(picture), boxes)
 
 
+def test_large_pictures_are_learned_from_reduced_copies():
+    def enlarged(sample):
+        picture = Image.fromarray(sample.image).resize((1600, 1280))
+        return pw.Sample(np.array(picture), 8 * sample.boxes, "flag")
+
+    model = quick("votes", views=128).fit(map(enlarged, scenes(6)))
+    assert pw.evaluate_detector(model, map(enlarged, scenes(3, seed=1))).mean.ap75 > 0.5
+
+
 def test_a_sixth_channel_is_seen(rng):
     def hidden(sample):
         noise = rng.integers(90, 130, (*sample.image.shape[:2], 5), np.uint8)

@@ -16,8 +16,8 @@ CELL = 8  # working pixels between votes
 PATCH_SIDE = 8  # of the piece of mask that a vote carries, which covers two cells each way
 COARSE_WIDTH = 64  # channels at a stride of 16
 FINE_WIDTH = 48  # channels at a stride of 8
-DILATIONS = (1, 2, 4)
-FINE_LAYERS = 2
+DILATIONS = (1, 2, 4)  # of the layers at a stride of 16
+FINE_LAYERS = 2  # at a stride of 8
 # Fine, middle and coarse features, for each three channels of the picture.
 INPUT_DEPTHS = (
     4 * mobilenet.DEPTHS[4] + mobilenet.DEPTHS[8],

@@ -17,9 +17,9 @@ import numpy as np
 from partwise.core.arrays import Floats
 from partwise.methods.votes.head import Layer
 
-MOMENTUM = 0.9
+_MOMENTUM = 0.9
 _SQUARES_MOMENTUM = 0.99
-WEIGHT_DECAY = 0.1
+_WEIGHT_DECAY = 0.1
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # an odd quintic that pushes singular values towards 1
 _NEWTON_SCHULZ_STEPS = 4
 _ADAM_SIZE = 0.2  # the typical entry of Adam's step, which Muon's is scaled to
@@ -50,7 +50,7 @@ class Optimiser:
         self._steps += 1
         for name, (weights, bias) in self._layers.items():
             gradient, momentum, squares = gradients[name], self._momenta[name], self._squares[name]
-            weights *= 1 - rate * WEIGHT_DECAY
+            weights *= 1 - rate * _WEIGHT_DECAY
             bias -= rate * self._adam(gradient.bias, momentum.bias, squares.bias)
             if name == "votes":
                 weights -= rate * self._adam(gradient.weights, momentum.weights, squares.weights)
@@ -58,13 +58,13 @@ class Optimiser:
                 weights -= rate * self._muon(gradient.weights, momentum.weights)
 
     def _muon(self, gradient: Floats, momentum: Floats) -> Floats:
-        momentum *= MOMENTUM
+        momentum *= _MOMENTUM
         momentum += gradient
-        direction = orthogonalised(gradient + MOMENTUM * momentum)
+        direction = orthogonalised(gradient + _MOMENTUM * momentum)
         return _ADAM_SIZE * math.sqrt(max(direction.shape)) * direction
 
     def _adam(self, gradient: Floats, momentum: Floats, squares: Floats) -> Floats:
-        momentum += (1 - MOMENTUM) * (gradient - momentum)
+        momentum += (1 - _MOMENTUM) * (gradient - momentum)
         squares += (1 - _SQUARES_MOMENTUM) * (gradient * gradient - squares)
         unbiased_squares = squares / (1 - _SQUARES_MOMENTUM**self._steps)
         return momentum / (np.sqrt(unbiased_squares) + 1e-8)

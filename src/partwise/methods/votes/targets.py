@@ -15,11 +15,13 @@ from partwise.methods.votes.working_scale import WorkingScale
 MASK_SIDE = 48  # at which an object's mask is kept, stretched over its box
 _LEAST_VISIBLE = 0.35  # of an object that a crop cuts
 _TOO_SMALL = 0.4  # times the least learned size, under which an object is left out
-FADING = 1.1, 1.8  # times the most learned size, over which an object becomes background
+_FADING = 1.1, 1.8  # times the most learned size, over which an object becomes background
 _LEAST_HALF = 1.1 * CELL  # so that even a tiny object has central cells
-CORE, RIM = 0.4, 0.8  # of the way to the box's edge: centrality falls from 1 to 0 between them
-RIM_WEIGHT = 0.3  # of a cell's vote for the box, beside 1 more in the core
-ROUNDNESS = 0.6  # between a rectangle and an ellipse, when an object without a mask is turned
+_CORE = 0.4  # of the way from a box's centre to its edge, up to which centrality is 1
+_RIM = 0.8  # and from which it is 0
+_ON_MASK_CLAIM = 0.5  # of that way, by which a cell on an object's mask counts as nearer
+_RIM_WEIGHT = 0.3  # of a cell's vote for the box, beside 1 more in the core
+_ROUNDNESS = 0.6  # between a rectangle and an ellipse, when an object without a mask is turned
 _PATCHES_A_CROP = 0.125  # of its cells, at the most
 
 
@@ -54,7 +56,7 @@ def crop_targets(
     whole = _boxes_in_crop(objects.boxes, matrix)
     boxes = clip(whole, (scale.crop, scale.crop))
     present = np.flatnonzero(
-        (sizes(boxes) > 1).all(axis=1) & (sides(whole) < FADING[1] * scale.most)
+        (sizes(boxes) > 1).all(axis=1) & (sides(whole) < _FADING[1] * scale.most)
     )
     whole, boxes = whole[present], boxes[present]
     usable = ~objects.ignore[present] & (areas(boxes) > _LEAST_VISIBLE * areas(whole))
@@ -63,20 +65,22 @@ def crop_targets(
     points = cell_centres(scale.crop // CELL, scale.crop // CELL)
     offsets = np.abs(points[:, None] - centres(boxes))
     depths = (offsets / np.maximum(sizes(boxes) / 2, _LEAST_HALF)).max(axis=2)
-    inside = (offsets < (sizes(boxes) + CELL) / 2).all(axis=2) | (depths < CORE + 0.1)
+    inside = (offsets < (sizes(boxes) + CELL) / 2).all(axis=2) | (depths < _CORE + 0.1)
     claims = np.where(inside & usable, depths, np.inf)
     if objects.masks is not None:
         cells, columns = np.nonzero(inside & usable)
-        claims[cells, columns] -= 0.5 * _on_masks(objects, present[columns], points[cells], matrix)
+        claims[cells, columns] -= _ON_MASK_CLAIM * _on_masks(
+            objects, present[columns], points[cells], matrix
+        )
     cells = np.flatnonzero(np.isfinite(claims).any(axis=1))
     owners = claims[cells].argmin(axis=1) if len(cells) else cells
-    centrality = np.clip((RIM - depths[cells, owners]) / (RIM - CORE), 0, 1)
+    centrality = np.clip((_RIM - depths[cells, owners]) / (_RIM - _CORE), 0, 1)
     unsure = (inside & ~usable).any(axis=1)
     unsure[cells[centrality > 0]] = False
 
     # A large object weighs more than a small one, but only by the root of its cells.
-    shares = RIM_WEIGHT + centrality
-    fitting = np.interp(sides(whole) / scale.most, FADING, (1, 0))
+    shares = _RIM_WEIGHT + centrality
+    fitting = np.interp(sides(whole) / scale.most, _FADING, (1, 0))
     weights = shares * np.sqrt(fitting / np.bincount(owners, shares, len(whole)).clip(1e-6))[owners]
     distances = (boxes[owners] - np.tile(points[cells], 2)) * [-1, -1, 1, 1]
     patch_rows, patches = np.empty(0, np.int64), np.empty((0, PATCH_SIDE**2), bool)
@@ -121,7 +125,7 @@ def _boxes_in_crop(boxes: Doubles, matrix: Doubles) -> Doubles:
     """The box around a turned object lies between those of a rectangle and of an ellipse."""
     inverse = np.linalg.inv(matrix[:, :2])
     spans = np.abs(inverse) * sizes(boxes)[:, None]
-    extents = (1 - ROUNDNESS) * spans.sum(axis=2) + ROUNDNESS * np.linalg.norm(spans, axis=2)
+    extents = (1 - _ROUNDNESS) * spans.sum(axis=2) + _ROUNDNESS * np.linalg.norm(spans, axis=2)
     return around((centres(boxes) - matrix[:, 2]) @ inverse.T, extents)
 
 

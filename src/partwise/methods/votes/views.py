@@ -17,16 +17,16 @@ from partwise.methods.votes.bands import band_fill, in_band_groups
 from partwise.methods.votes.working_scale import WorkingScale
 
 _VIEW_SIDE = 256  # about; a view holds a whole number of crops
-ON_OBJECT = 0.65  # the share of the crops that are placed on an object
-ON_MISTAKE = 0.15  # and at the most on a hard negative
-REACH = 0.35  # of a crop's side, from its centre to that object's
-STRETCH = 0.1  # the most between the two axes, as a logarithm
-TILT = 3.0  # degrees, the deviation
-CONTRAST = 0.35  # the most, as a logarithm
-BRIGHTNESS = 20.0  # grey levels, the most
-TINT = 6.0  # the same, for each band alone
-GREY_SHARE = 0.1
-_BLENDING_SHARE = 0.3
+_ON_OBJECT = 0.65  # the share of the crops that are placed on an object
+_ON_HARD_NEGATIVE = 0.15  # and at the most on a hard negative
+_REACH = 0.35  # of a crop's side, from its centre to that object's
+_STRETCH = 0.1  # the most between the two axes, as a logarithm
+_TILT = 3.0  # degrees, the deviation
+_CONTRAST = 0.35  # the most, as a logarithm
+_BRIGHTNESS = 20.0  # grey levels, the most
+_TINT = 6.0  # the same, for each band alone
+_GREY_SHARE = 0.1  # of the colour crops, which are made grey
+_BLENDING_SHARE = 0.3  # of the crops, whose blank beyond the picture has the border's tone
 _FAR_SHARE = 0.3  # of the crops off the objects, which show a coarser level
 
 
@@ -68,7 +68,7 @@ class CropPlanner:
     def plan(
         self,
         pictures: Sequence[int],
-        mistakes: Sequence[HardNegative],
+        hard_negatives: Sequence[HardNegative],
         count: int,
         rng: np.random.Generator,
     ) -> list[Crop]:
@@ -85,7 +85,7 @@ class CropPlanner:
         sizes = {
             picture: np.array(read_header(self.samples[picture].image).size) for picture in pictures
         }
-        on_objects = round(ON_OBJECT * count) if objects else 0
+        on_objects = round(_ON_OBJECT * count) if objects else 0
         crops = []
         for choice in (
             rng.choice(len(objects), on_objects, p=chances / chances.sum()) if objects else ()
@@ -94,13 +94,13 @@ class CropPlanner:
             crops.append(
                 self._on_object(picture, sizes[picture], self.samples[picture].boxes[row], rng)
             )
-        mistakes = [mistake for mistake in mistakes if mistake.picture in sizes]
-        losses = np.array([mistake.loss for mistake in mistakes])
-        retries = min(round(ON_MISTAKE * count), len(mistakes))
+        hard_negatives = [negative for negative in hard_negatives if negative.picture in sizes]
+        losses = np.array([negative.loss for negative in hard_negatives])
+        retries = min(round(_ON_HARD_NEGATIVE * count), len(hard_negatives))
         for choice in (
-            rng.choice(len(mistakes), retries, p=losses / losses.sum()) if retries else ()
+            rng.choice(len(hard_negatives), retries, p=losses / losses.sum()) if retries else ()
         ):
-            picture, point, zoom, _ = mistakes[choice]
+            picture, point, zoom, _ = hard_negatives[choice]
             crops.append(self._around(picture, sizes[picture], point, zoom, rng))
         for picture in rng.choice(pictures, count - len(crops)).tolist():
             zoom = self.scale.zoom / (2 if rng.random() < _FAR_SHARE else 1)
@@ -122,16 +122,16 @@ class CropPlanner:
         self, picture: int, size: Doubles, middle: Doubles, zoom: float, rng: np.random.Generator
     ) -> Crop:
         steps = (
-            np.exp(self.scale.jitter * rng.uniform(-1, 1) + rng.uniform(-STRETCH, STRETCH, 2))
+            np.exp(self.scale.jitter * rng.uniform(-1, 1) + rng.uniform(-_STRETCH, _STRETCH, 2))
             / zoom
         )
         # Little of a crop is wasted beyond the picture.
-        margin = np.minimum(REACH * self.scale.crop * steps, size / 2)
-        middle = middle + REACH * self.scale.crop * steps * rng.uniform(-1, 1, 2)
+        margin = np.minimum(_REACH * self.scale.crop * steps, size / 2)
+        middle = middle + _REACH * self.scale.crop * steps * rng.uniform(-1, 1, 2)
         middle = middle.clip(margin, size - margin)
         if self.mirror and rng.random() < 0.5:
             steps[0] *= -1
-        degrees = rng.normal(0, TILT) * (rng.random() < 0.5)
+        degrees = rng.normal(0, _TILT) * (rng.random() < 0.5)
         if self.rotate != "none":
             degrees += 90 * rng.integers(4)
         if self.rotate == "any" and rng.random() < 0.5:
@@ -145,11 +145,13 @@ def cut_crop(picture: Octaves, crop: Crop, side: int, groups: int) -> Floats:
     """The pixels of a crop, in shape (groups, 3, side, side). Beyond the picture they are blank."""
     rng = np.random.default_rng(crop.seed)
     pixels = picture.warp(crop.matrix[None], side, side)
-    if len(pixels) == 3 and rng.random() < GREY_SHARE:
+    if len(pixels) == 3 and rng.random() < _GREY_SHARE:
         pixels = pixels.mean(axis=0, keepdims=True)
-    gain = math.exp(rng.uniform(-CONTRAST, CONTRAST))
-    tints = rng.uniform(-TINT, TINT, len(pixels)) if len(pixels) > 1 else 0
-    offsets = (1 - gain) * pixels[:, ::4, ::4].mean() + rng.uniform(-BRIGHTNESS, BRIGHTNESS) + tints
+    gain = math.exp(rng.uniform(-_CONTRAST, _CONTRAST))
+    tints = rng.uniform(-_TINT, _TINT, len(pixels)) if len(pixels) > 1 else 0
+    offsets = (
+        (1 - gain) * pixels[:, ::4, ::4].mean() + rng.uniform(-_BRIGHTNESS, _BRIGHTNESS) + tints
+    )
     pixels *= np.float32(gain)
     pixels += np.float32(offsets).reshape(-1, 1, 1)
     bands = in_band_groups(pixels.clip(0, 255, out=pixels), groups)

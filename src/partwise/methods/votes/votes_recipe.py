@@ -15,8 +15,9 @@ from partwise.detect.options import SearchOptions
 from partwise.detect.scoring import ClassRule, Suspect, rule_from_boxes
 from partwise.imaging.octaves import Octaves
 from partwise.methods.votes.bands import count_groups
+from partwise.methods.votes.view_supply import ViewSupply
 from partwise.methods.votes.views import CropPlanner
-from partwise.methods.votes.votes_training import VIEWS_A_ROUND, HeadTrainer
+from partwise.methods.votes.votes_training import HeadTrainer
 from partwise.methods.votes.voting_network import VotingNetwork
 from partwise.methods.votes.working_scale import choose_scale
 from partwise.network.pretrained import load_weights
@@ -35,11 +36,13 @@ if TYPE_CHECKING:
     from partwise.methods.votes.votes_detector import VotingDetector
 
 _VIEWS_A_PICTURE = 36
-_VIEWS_RANGE = 1024, 2048
-_LEAST_ROUNDS = 8
+_VIEWS_RANGE = 1024, 2048  # in all
+_VIEWS_A_ROUND = 128  # of three bands; it bounds the memory
+_LEAST_ROUNDS = 8  # so that calibration falls late in training
 _FULL_RATE = 0.3  # the share of training after which the rate falls to 0
 _FOLDS = 6  # of which one is held out
-_MOST_HELD_OUT = 40
+_MOST_HELD_OUT = 40  # pictures
+_SPARE_SHARE = 1 / 3  # of a class's objects, which may be held out
 _CALIBRATION = 0.65  # the share of training after which the held-out pictures are tried, and join
 _LATE_EMPHASIS = 2  # times as often as the others are they shown from then on
 _EXPECTED_CUT = -0.15  # the raw score from which detections usually count
@@ -56,57 +59,57 @@ class TrainedVotes(NamedTuple):
 def train_votes(settings: "VotingDetector", dataset: Dataset, jobs: int | None) -> TrainedVotes:
     data = prepare(dataset, settings.seed)
     network = load_weights(settings.network)
-    samples, classes = data.samples, list(data.extents)
-    outlined = Dataset(sample for sample in samples if sample.outlines).counts()
-    outlines = len(outlined) == len(classes)
-    scale = choose_scale(samples, len(classes))
-    mirror = decide_mirroring(settings.mirror, samples)
+    samples = data.samples
+    classes = list(data.extents)
+    outlined_classes = Dataset(sample for sample in samples if sample.outlines).counts()
+    outlines = len(outlined_classes) == len(classes)
+    planner = _plan_crops(settings, samples, len(classes))
+    supply = ViewSupply(planner, network, classes, count_groups(data.bands), outlines, jobs)
+    trainer = HeadTrainer(supply, settings.seed, jobs)
+    rule = rule_from_boxes([sample.boxes for sample in samples], vote=False)
+    untrained = VotingNetwork(
+        network, {}, planner.scale, data.bands, len(classes), outlines, rule.max_iou, rule.max_cover
+    )
+
+    usual_views = settings.views or int(np.clip(_VIEWS_A_PICTURE * len(samples), *_VIEWS_RANGE))
+    views = round(usual_views / planner.view_area)
+    rounds = max(math.ceil(views * supply.groups / _VIEWS_A_ROUND), _LEAST_ROUNDS)
+    rates = np.minimum(np.linspace(1, 0, rounds + 1) / (1 - _FULL_RATE), 1).tolist()
+    held_out = _hold_out(samples)
+    tried = [samples[number] for number in held_out]
+    pictures = [number for number in range(len(samples)) if number not in held_out]
+    trials: list[list[Trial]] = []
+
+    def train_round(number: int) -> None:
+        if number == round(_CALIBRATION * rounds):
+            voter = replace(untrained, layers=trainer.trained_layers())
+            trials.extend(parallel_map(partial(_try_out, voter, classes), tried, jobs))
+            pictures.extend(held_out * _LATE_EMPHASIS)
+        trainer.train_round(pictures, math.ceil(views / rounds), (rates[number], rates[number + 1]))
+
+    list(parallel_map(train_round, range(rounds), 1, "Learning votes"))
+    by_class = [[trial[label] for trial in trials] for label in range(len(classes))]
+    rule, thresholds = _calibrate(by_class, rule)
+    rules = [rule] * len(classes)
+    suspects = list_suspects(tried, classes, rules, by_class) if tried else []
+    voter = replace(untrained, layers=trainer.trained_layers())
+    return TrainedVotes(voter, classes, rules, thresholds, suspects)
+
+
+def _plan_crops(settings: "VotingDetector", samples: list[Sample], classes: int) -> CropPlanner:
+    scale = choose_scale(samples, classes)
     rotate: str = settings.rotate
     if rotate == "auto":
         rotate = "quarter" if lie_every_way(samples) else "none"
     turns = {"none": "no turns", "quarter": "quarter turns", "any": "any turn"}[rotate]
     log.info(f"Working at {scale.zoom:.2g} times the pictures' size, with {turns}.")
-
-    planner = CropPlanner(samples, scale, mirror, rotate)
-    trainer = HeadTrainer(
-        planner, network, classes, count_groups(data.bands), outlines, settings.seed, jobs
-    )
-    rule = rule_from_boxes([sample.boxes for sample in samples], vote=False)
-    voter = VotingNetwork(
-        network, {}, scale, data.bands, len(classes), outlines, rule.max_iou, rule.max_cover
-    )
-
-    views = settings.views or int(np.clip(_VIEWS_A_PICTURE * len(samples), *_VIEWS_RANGE))
-    views = round(views / planner.view_area)
-    rounds = max(math.ceil(views / VIEWS_A_ROUND), _LEAST_ROUNDS)
-    rates = np.minimum(np.linspace(1, 0, rounds + 1) / (1 - _FULL_RATE), 1).tolist()
-    held_out = _hold_out(samples)
-    pictures = [number for number in range(len(samples)) if number not in held_out]
-    trials: list[list[Trial]] = []
-    for number in parallel_map(int, range(rounds), 1, "Learning votes"):
-        if number == round(_CALIBRATION * rounds):
-            attempt = partial(_try_out, replace(voter, layers=trainer.trained_layers()), classes)
-            trials = list(parallel_map(attempt, [samples[row] for row in held_out], jobs))
-            pictures += held_out * _LATE_EMPHASIS
-        trainer.train_round(pictures, math.ceil(views / rounds), (rates[number], rates[number + 1]))
-
-    by_class = [[trial[label] for trial in trials] for label in range(len(classes))]
-    rule, thresholds = _calibrate(by_class, rule)
-    rules = [rule] * len(classes)
-    suspects = (
-        list_suspects([samples[row] for row in held_out], classes, rules, by_class)
-        if trials
-        else []
-    )
-    return TrainedVotes(
-        replace(voter, layers=trainer.trained_layers()), classes, rules, thresholds, suspects
-    )
+    return CropPlanner(samples, scale, decide_mirroring(settings.mirror, samples), rotate)
 
 
 def _hold_out(samples: Sequence[Sample]) -> list[int]:
     """Some pictures from all over the data set, which leave most objects of each class."""
     totals = Dataset(samples).counts()
-    spare = {label: count / 3 for label, count in totals.items()}
+    spare = {label: _SPARE_SHARE * count for label, count in totals.items()}
     wanted = min(math.ceil(len(samples) / _FOLDS), _MOST_HELD_OUT)
     held_out: list[int] = []
     for number in np.random.default_rng(0).permutation(len(samples)).tolist():

@@ -14,20 +14,21 @@ from partwise.imaging.decode import read_header
 from partwise.network.mobilenet import LARGEST_STRIDE
 
 # Sizes are roots of areas, in working pixels. "Small" objects are those at the tenth percentile.
-IDEAL_SIZE = 56  # of the very smallest objects; more gains nothing
-GOOD_SIZE = 40  # of a small object, if its picture can afford it
-LEAST_SIZE = 16  # of a small object, whatever its picture then costs
-LARGEST_SIZE = 105  # a larger object is left to a coarser level
-CHEAP_PICTURE = 300  # with several classes, which may differ by a detail, it is DETAIL times this
-DETAIL = 1.4
-COSTLY_PICTURE = 850
+_IDEAL_SIZE = 56  # of the very smallest objects; more gains nothing
+_GOOD_SIZE = 40  # of a small object, if its picture can afford it
+_LEAST_SIZE = 16  # of a small object, whatever its picture then costs
+_LARGEST_SIZE = 105  # a larger object is left to a coarser level
+_CHEAP_PICTURE = 300  # the size up to which a picture is kept, even if its objects are large
+_COSTLY_PICTURE = 850  # and up to which it is enlarged for small ones
+_DETAIL = 1.4  # times larger with several classes, which may differ by a detail
 MOST_ZOOM = 8.0
-CROP_ROOM = 1.9  # a crop's side over that of a fairly large object
-LENGTH_ROOM = 1.55  # and over its length
-_CROP_SIDES = 96, 256
-_LEAST_TRUST = 0.7
+_CROP_ROOM = 1.9  # a crop's side over that of a fairly large object
+_LENGTH_ROOM = 1.55  # and over its length
+_CROP_SIDES = 96, 256  # the least and the most
+_ROOM_SHARE = 0.8  # of a crop's side, that the largest learned size may be
+_LEAST_TRUST = 0.7  # in the coarser levels
 _NEEDING_SHARES = 0.05, 0.4  # of the objects, over which trust rises to 1
-JITTER_RANGE = 0.2, 0.4
+_JITTER_RANGE = 0.2, 0.4  # of a crop's zoom, as a logarithm
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class WorkingScale:
     usual: Annotated[float, Meta(ge=1, le=1000)]
     most: Annotated[float, Meta(ge=1, le=1000)]
     coarse_trust: Annotated[float, Meta(gt=0, le=1)]
-    crop: int
+    crop: Annotated[int, Meta(ge=LARGEST_STRIDE, le=1024)]
     jitter: float
 
 
@@ -58,20 +59,22 @@ def choose_scale(samples: Sequence[Sample], classes: int) -> WorkingScale:
     )
     smallest, small = np.percentile(object_sides, [2, 10]).tolist()
     small = min(small, 2 * smallest)
-    detail = DETAIL if classes > 1 else 1
-    affordable = max(min(GOOD_SIZE / small, COSTLY_PICTURE / picture), LEAST_SIZE / small)
-    zoom = max(affordable, detail * min(IDEAL_SIZE / smallest, CHEAP_PICTURE / picture))
+    detail = _DETAIL if classes > 1 else 1
+    affordable = max(min(_GOOD_SIZE / small, _COSTLY_PICTURE / picture), _LEAST_SIZE / small)
+    zoom = max(affordable, detail * min(_IDEAL_SIZE / smallest, _CHEAP_PICTURE / picture))
     zoom = min(zoom, MOST_ZOOM)
     sizes = zoom * object_sides
-    fairly_large = min(np.percentile(sizes, 75), 0.8 * detail * LARGEST_SIZE)
+    fairly_large = min(np.percentile(sizes, 75), 0.8 * detail * _LARGEST_SIZE)
     elongation = float(np.percentile(longest_sides / object_sides, 75))
-    room = max(CROP_ROOM, LENGTH_ROOM * elongation)
+    room = max(_CROP_ROOM, _LENGTH_ROOM * elongation)
     crop = LARGEST_STRIDE * round(room * fairly_large / LARGEST_STRIDE)
     crop = int(np.clip(crop, *_CROP_SIDES))
     # Where all objects have about one size, that size tells them from their lookalikes.
-    jitter = float(np.clip(np.log(sizes).std(), *JITTER_RANGE))
+    jitter = float(np.clip(np.log(sizes).std(), *_JITTER_RANGE))
     least = zoom * small
-    most = min(max(float(np.percentile(sizes, 98)), 2 * least), 0.8 * crop, detail * LARGEST_SIZE)
+    most = min(
+        max(float(np.percentile(sizes, 98)), 2 * least), _ROOM_SHARE * crop, detail * _LARGEST_SIZE
+    )
     # Reduced, a harmless thing may look just like an object. So where few labelled objects need a
     # coarser level, its votes count less.
     trust = float(np.interp(np.mean(sizes > most), _NEEDING_SHARES, (_LEAST_TRUST, 1)))
