@@ -12,6 +12,7 @@ from scenes import finds_exactly, same
 import partwise as pw
 from partwise.core.methods import DETECTORS
 from partwise.core.model_file import FORMAT_VERSION
+from partwise.network.pretrained import load_weights
 
 RELEASED = Path(__file__).parent / "models"
 
@@ -34,7 +35,7 @@ def test_a_file_of_each_format_version_still_works(version, two_flags):
     assert finds_exactly(found, two_flags.boxes, 0.75)
 
 
-@pytest.mark.parametrize("method", [*DETECTORS, "layout"])
+@pytest.mark.parametrize("method", [*(name for name in DETECTORS if name != "votes"), "layout"])
 def test_a_released_file_of_each_detector_still_works(method, two_flags, tmp_path):
     (path,) = RELEASED.glob(f"{method}-format-1.pw*")
     stored = path.read_bytes()
@@ -42,6 +43,16 @@ def test_a_released_file_of_each_detector_still_works(method, two_flags, tmp_pat
     found = pw.load(tmp_path / "old.pw").detect(two_flags.image, threshold=0)[:2]
     # A constellation has seen no boxes.
     assert finds_exactly(found, two_flags.boxes, 0.4 if method == "constellation" else 0.7)
+
+
+def test_a_released_votes_file_still_works(two_flags, tmp_path):
+    """The pretrained weights are not ours to keep, so they are put back in."""
+    path = RELEASED / "votes-format-2-without-network.pw"
+    with safe_open(path, "numpy") as file:
+        metadata = file.metadata()
+    network = {f"network.{name}": array for name, array in load_weights().items()}
+    save_file(load_file(path) | network, tmp_path / "old.pw", metadata)
+    assert finds_exactly(pw.load(tmp_path / "old.pw").detect(two_flags.image), two_flags.boxes, 0.7)
 
 
 def template(header):
