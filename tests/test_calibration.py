@@ -11,8 +11,9 @@ from scenes import scene, scenes
 import partwise as pw
 from partwise.core.boxes import around, iou
 from partwise.core.overlaps import overlapping
+from partwise.detect.scoring import ClassRule
 from partwise.evaluate.curves import Curve
-from partwise.training.calibration import Trial, choose_cut, find_suspects
+from partwise.training.calibration import Trial, calibrate_template, choose_cut, find_suspects
 from partwise.training.mining import ExampleCache, Negative
 from partwise.training.mirroring import decide_mirroring
 
@@ -127,3 +128,12 @@ def test_sparse_overlaps_are_those_of_the_whole_table(seed, rows, columns):
 def test_a_cell_size_beside_an_extractor_is_not_dropped():
     with pytest.raises(pw.PartwiseError, match="cell_size is 6"):
         pw.HOGDetector(features=pw.HOG31(), cell_size=6).fit(scenes(2))
+
+
+def test_a_template_is_never_cut_among_its_hard_negatives():
+    """In a crowd, held-out objects score as low as the scan looks, and would pull the cut to -1."""
+    boxes = np.array([[20 * k, 0, 20 * k + 10, 10] for k in range(600)], float)
+    crowd = pw.Sample(np.zeros((1, 1)), boxes[:500])
+    trial = Trial.judge(boxes, np.linspace(0, -1.3, 600), crowd, crowd.labels[0])
+    rule, threshold = calibrate_template(ClassRule(), [trial])
+    assert rule.raw_score(threshold) == pytest.approx(-0.85, abs=0.02)

@@ -48,7 +48,10 @@ def train(
     network: params.Network = None,
     features: Annotated[
         str | None,
-        Option(metavar="NAME", help="colour-hog, hog31 or dalal-triggs; for ism also POINTS:sift."),
+        Option(
+            metavar="NAME",
+            help="colour-hog, hog31, dalal-triggs or network; for ism also POINTS:sift.",
+        ),
     ] = None,
     parts: Annotated[
         list[str] | None,

@@ -17,7 +17,8 @@ from partwise.evaluate.curves import Curve
 from partwise.evaluate.matching import IGNORED, RIGHT, WRONG, match, truth_of
 from partwise.learn.regression import fit_sigmoid
 
-SVM_CUT = -0.4  # the best raw threshold of a template, on the whole, in validation
+_SVM_CUT = -0.4  # the best raw threshold of a template, on the whole, in validation
+_LEAST_SVM_CUT = -0.85  # training leaves its hard negatives in a crowd at -1
 _CUT_DOUBT = 0.2  # the deviation of the best cut from the expected one, in an SVM's margins
 _USUAL_SLOPE = 6.0  # of the log odds over an SVM's score
 _LEAST_EXPECTED = 0.1  # probability, for a class that is hardly ever found
@@ -68,6 +69,12 @@ def calibrate(
     slope, shift = fit_sigmoid(scores[counted], verdicts[counted] == RIGHT, expected_cut or 0.0)
     rule = replace(rule, slope=slope, shift=shift)
     return rule, choose_threshold(rule, curve_of_trials(trials), expected_cut)
+
+
+def calibrate_template(rule: ClassRule, trials: Sequence[Trial]) -> tuple[ClassRule, float]:
+    """`calibrate` for the scores of a template's SVM, whose cut stays clear of its margin."""
+    rule, threshold = calibrate(rule, trials, _SVM_CUT)
+    return rule, max(threshold, as_threshold(float(rule.probability(np.array(_LEAST_SVM_CUT)))))
 
 
 def curve_of_trials(trials: Sequence[Trial]) -> Curve:

@@ -108,7 +108,10 @@ class CascadeDetector(PatchDetector):
 
     def _for_opencv(self, view: PatchView) -> Cascade:
         """A view's cascade with a higher last threshold: OpenCV counts, and does not score."""
-        require("rescore" not in self.stages, "OpenCV cannot rescore. Train without that stage.")
+        require(
+            "rescore" not in self.stages,
+            "OpenCV cannot rescore. Leave out min_neighbours and opencv, or train without rescore.",
+        )
         score = self.rules_[view.label].raw_score(self.thresholds_[self.classes_[view.label]])
         last = view.zero + view.unit * (score - _GROUP_MARGIN)
         thresholds = view.cascade.stage_thresholds.copy()

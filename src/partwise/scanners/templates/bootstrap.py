@@ -23,7 +23,7 @@ from partwise.scanners.templates.pyramid_store import PyramidStore
 from partwise.scanners.templates.recipe import TemplateRecipe
 from partwise.scanners.templates.scanned import RegressionExamples, ScannedPicture, random_hits
 from partwise.search.filter_bank import FilterBank
-from partwise.training.calibration import SVM_CUT, Trial, calibrate, find_suspects, list_suspects
+from partwise.training.calibration import Trial, calibrate_template, find_suspects, list_suspects
 from partwise.training.linear import LinearLearner
 from partwise.training.mining import MiningRound, Negative, mine_round, plan_rounds
 
@@ -294,7 +294,7 @@ class Bootstrap(ABC, Generic[Filter]):
         for label, name in enumerate(self.classes):
             drift = float(drifts[np.array(self.names) == name].mean())
             trials[label] = [replace(trial, scores=trial.scores + drift) for trial in trials[label]]
-            self.rules[label], threshold = calibrate(self.rules[label], trials[label], SVM_CUT)
+            self.rules[label], threshold = calibrate_template(self.rules[label], trials[label])
             thresholds.append(threshold)
         suspects = list_suspects(self.samples, self.classes, self.rules, trials)
         return Calibration(self.rules, thresholds, suspects)
