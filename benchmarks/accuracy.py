@@ -36,12 +36,6 @@ def report(title: str, model, test: pw.Dataset):
     yield f"{title}: F1 at the default / best threshold", f"{mean.f1:.3f} / {mean.best_f1:.3f}"
 
 
-def hog(data: Path):
-    for name in COCO_SETS:
-        train, test = split(data, name)
-        yield from report(f"hog, {name}", pw.HOGDetector().fit(train), test)
-
-
 def hog_published(data: Path):
     for name in COCO_SETS:
         train, test = split(data, name)
@@ -67,11 +61,6 @@ def raccoons(data: Path) -> tuple[pw.Dataset, pw.Dataset]:
         for side in (False, True)
     )
     return train, test
-
-
-def hog_raccoons(data: Path):
-    train, test = raccoons(data)
-    yield from report("hog, raccoons", pw.HOGDetector().fit(train), test)
 
 
 @functools.cache
@@ -126,17 +115,10 @@ def _dpm_for(data: Path, name: str) -> pw.DeformablePartModel:
     return pw.DeformablePartModel().fit(split(data, name)[0])
 
 
-def dpm(data: Path):
+def dpm_masks(data: Path):
     for name in COCO_SETS:
-        test = split(data, name)[1]
-        found = detect(_dpm_for(data, name), test)
-        mean = score_detections(test, found, _dpm_for(data, name).threshold_).mean
-        yield f"dpm, {name}: AP50 / AP", with_intervals(_boxes_alone(test), found, "ap50", "ap")
+        mean = pw.evaluate_detector(_dpm_for(data, name), split(data, name)[1]).mean
         yield f"dpm, {name}: mask AP50 / IoU", f"{mean.mask_ap50:.3f} / {mean.mask_iou:.3f}"
-        yield (
-            f"dpm, {name}: F1 at the default / best threshold",
-            f"{mean.f1:.3f} / {mean.best_f1:.3f}",
-        )
 
 
 def dpm_exact(data: Path):
@@ -164,11 +146,8 @@ def dpm_published(data: Path):
 
 
 def dpm_others(data: Path):
-    for title, (train, test) in (
-        ("blood cells", blood_cells(data)),
-        ("raccoons", raccoons(data)),
-    ):
-        yield from report(f"dpm, {title}", pw.DeformablePartModel().fit(train), test)
+    train, test = blood_cells(data)
+    yield from report("dpm, blood cells", pw.DeformablePartModel().fit(train), test)
     model = pw.DeformablePartModel().fit(uiuc.training_set(data))
     for many_scales, title in ((False, "one scale"), (True, "many scales")):
         test = uiuc.scenes(data, many_scales)
@@ -177,7 +156,7 @@ def dpm_others(data: Path):
 
 
 def default_method(data: Path):
-    """The comparison that chose the default, within the training splits."""
+    """The comparison that chose the default among hand-made methods, within the training splits."""
     sets = [_boxes_alone(split(data, name)[0]) for name in COCO_SETS] + [blood_cells(data)[0]]
     for model in (pw.DeformablePartModel(), pw.HOGDetector(), pw.ImplicitShapeModel()):
         means = [pw.cross_validate(model, dataset, folds=2).mean for dataset in sets]
@@ -385,13 +364,11 @@ if __name__ == "__main__":
     run(
         __doc__,
         [
-            hog,
             hog_published,
             hog_blood_cells,
-            hog_raccoons,
             hog_uiuc,
             hog_uiuc_turned,
-            dpm,
+            dpm_masks,
             dpm_exact,
             dpm_few,
             dpm_published,

@@ -220,12 +220,12 @@ def dense_sift(data: Path):
 def memory(data: Path):
     with tempfile.TemporaryDirectory() as folder:
         for line in (
-            ("train", data / "scene15/train", "-o", f"{folder}/a.pw"),
+            ("train", data / "scene15/train", "--method", "fisher", "-o", f"{folder}/a.pw"),
             ("evaluate", f"{folder}/a.pw", data / "scene15/test"),
         ):
             took, peak = command(*line)
             yield (
-                f"`partwise {line[0]}` on scene15, by default",
+                f"`partwise {line[0]}` on scene15, with `fisher`",
                 f"{took:.1f} s, peak {peak:.0f} MB",
             )
 

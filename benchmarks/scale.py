@@ -58,8 +58,9 @@ def many_pictures(data: Path):
             samples = (replace(cars[k % len(cars)], outlines=None) for k in range(count))
             pw.write_dataset(samples, f"{folder}/{count}", "voc")
         command("train", data / "scene15/train", "--method", "spm", "-o", f"{folder}/scenes.pw")
+        train = "train", "--method", "dpm"
         lines = {
-            "train": lambda count: ("train", f"{folder}/{count}", "-o", f"{folder}/{count}.pw"),
+            "train": lambda count: (*train, f"{folder}/{count}", "-o", f"{folder}/{count}.pw"),
             "detect": lambda count: ("detect", f"{folder}/100.pw", f"{folder}/{count}"),
             "classify": lambda count: ("classify", f"{folder}/scenes.pw", f"{folder}/{count}"),
         }
