@@ -11,7 +11,8 @@ from PIL import Image
 
 import partwise as pw
 from partwise.core.boxes import clip
-from partwise.evaluate.detection import folds_of, score_detections
+from partwise.evaluate.detection import score_detections
+from partwise.evaluate.folds import folds_of
 from partwise.evaluate.matching import RIGHT, match
 from partwise.methods.subwindow import subwindow_detector as subwindow_detector
 from partwise.training.crops import stage_crops

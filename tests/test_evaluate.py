@@ -18,7 +18,7 @@ from partwise.core.boxes import as_xywh
 from partwise.core.digests import picture_digests
 from partwise.core.soft_mask import SoftMask, as_rle
 from partwise.evaluate.curves import Curve
-from partwise.evaluate.detection import deal_folds, folds_of
+from partwise.evaluate.folds import deal_folds, folds_of
 from partwise.evaluate.matching import IGNORED, RIGHT, WRONG, match
 
 

@@ -79,7 +79,7 @@ def train_classifier(
 ) -> None:
     from partwise.classify.classifier import ImageClassifier
     from partwise.evaluate.classification import classify_held_out
-    from partwise.evaluate.detection import folds_of
+    from partwise.evaluate.folds import folds_of
 
     model = ImageClassifier.named(method, published=published, jobs=jobs)
     start = time.perf_counter()

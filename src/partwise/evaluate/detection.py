@@ -11,10 +11,10 @@ import numpy as np
 
 from partwise.core.dataset import Dataset, ImageLike, Sample
 from partwise.core.detections import Detections
-from partwise.core.digests import picture_digests
 from partwise.core.errors import require, warn
 from partwise.evaluate.coco_ap import Ranking, box_overlaps, coco_average_precision
 from partwise.evaluate.curves import Curve
+from partwise.evaluate.folds import folds_of
 from partwise.evaluate.leakage import training_digests, without_training
 from partwise.evaluate.mask_scoring import have_masks, mask_ranking, mean_mask_iou
 from partwise.evaluate.matching import match, truth_of
@@ -436,39 +436,6 @@ def cross_validate(
             thresholds.setdefault(label, []).append(threshold)
     means = {label: float(np.mean(values)) for label, values in thresholds.items()}
     return score_detections(scored, found, means)
-
-
-def folds_of(samples: Sequence[Sample], folds: int) -> list[tuple[list[Sample], list[Sample]]]:
-    """For each fold: the other samples, and those it holds out. Copies of a picture share one."""
-    fold_of: dict[str, int] = {}
-    digests = picture_digests(samples)
-    dealt = np.array(list(map(fold_of.setdefault, digests, deal_folds(samples, folds))))
-    used = sorted(set(fold_of.values()))
-    require(len(used) > 1, "Cross-validation needs more pictures that differ from each other.")
-    return [
-        (list(compress(samples, dealt != fold)), list(compress(samples, dealt == fold)))
-        for fold in used
-    ]
-
-
-def deal_folds(samples: Sequence[Sample], folds: int) -> list[int]:
-    """Cut the pictures of each set of classes into ``folds`` runs, so every fold has its share.
-
-    Backgrounds are dealt in turn, since they often come in groups of one kind.
-    """
-    kinds: dict[frozenset[str], list[int]] = {}
-    for index, sample in enumerate(samples):
-        kinds.setdefault(frozenset(sample.labels[~sample.ignore].tolist()), []).append(index)
-    assigned = [0] * len(samples)
-    dealt = 0
-    for rank, index in enumerate(kinds.pop(frozenset(), [])):
-        assigned[index] = rank % folds
-    for members in kinds.values():
-        runs = min(folds, len(members))
-        for rank, index in enumerate(members):
-            assigned[index] = (dealt + rank * runs // len(members)) % folds
-        dealt += runs
-    return assigned
 
 
 def _detect(

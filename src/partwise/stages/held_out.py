@@ -15,7 +15,7 @@ from partwise.detect.base import Detector
 from partwise.detect.candidates import Candidates
 from partwise.detect.ending import Ending
 from partwise.detect.options import SearchOptions
-from partwise.evaluate.detection import folds_of
+from partwise.evaluate.folds import folds_of
 from partwise.imaging.octaves import Octaves
 from partwise.learn.regression import logit
 

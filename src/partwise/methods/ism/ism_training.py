@@ -21,7 +21,7 @@ from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
 from partwise.detect.scoring import rule_from_boxes
 from partwise.encode.codebook import Codebook
-from partwise.evaluate.detection import deal_folds
+from partwise.evaluate.folds import deal_folds
 from partwise.features.catalogue import dense_extractor, local_extractor
 from partwise.features.dense import FeatureSpace
 from partwise.features.local import GridPatches

@@ -15,7 +15,7 @@ from partwise.core.workers import cluster, parallel_map
 from partwise.detect.candidates import Candidates
 from partwise.detect.scoring import ClassRule
 from partwise.encode.codebook import Codebook
-from partwise.evaluate.detection import deal_folds
+from partwise.evaluate.folds import deal_folds
 from partwise.features.local import LocalExtractor
 from partwise.imaging.decode import as_image
 from partwise.imaging.octaves import Octaves

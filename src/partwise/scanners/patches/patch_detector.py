@@ -19,7 +19,7 @@ from partwise.detect.base import Detector, Proposer
 from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
 from partwise.detect.scoring import ClassRule, merge_windows, rule_from_boxes
-from partwise.evaluate.detection import deal_folds
+from partwise.evaluate.folds import deal_folds
 from partwise.imaging.octaves import Octaves
 from partwise.scanners.patches.cascade import Cascade
 from partwise.scanners.patches.patch_examples import plan_views, read_grey

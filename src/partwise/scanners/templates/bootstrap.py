@@ -14,7 +14,7 @@ from partwise.core.dataset import Sample
 from partwise.core.workers import cluster, parallel_map
 from partwise.detect.scan import scan
 from partwise.detect.scoring import ClassRule, Suspect, rule_from_boxes
-from partwise.evaluate.detection import deal_folds
+from partwise.evaluate.folds import deal_folds
 from partwise.features.dense import FeatureSpace
 from partwise.imaging.decode import read_header
 from partwise.imaging.octaves import Octaves
