@@ -15,7 +15,8 @@ plugins:
           paths: [src]
           options:
             docstring_style: numpy
-            docstring_options: {warn_missing_types: false}
+            # Inherited constructors are hidden from a static reader, so the tests check parameters.
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
             docstring_section_style: list
             filters: ["!^_", "^__call__$"]
             heading_level: 1

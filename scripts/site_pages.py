@@ -14,7 +14,7 @@ SECTIONS = {
     "Features": ("features",),
     "Evaluation and figures": ("evaluate", "report", "plot"),
     "Data and files": ("io", "imaging", "core.dataset"),
-    "Errors": ("core",),
+    "Errors": ("core", "network.pretrained"),
 }
 
 
