@@ -14,6 +14,7 @@ from scenes import scene
 import partwise as pw
 from partwise.cli.main import main
 from partwise.methods.votes import head, voting_network
+from partwise.methods.votes.second_look import DEPTH, SecondLook, count_features
 
 
 @pytest.fixture
@@ -83,8 +84,8 @@ def test_suppression_by_overlap_and_by_cover(votes, compare, two_flags):
     assert counts[0] > max(counts[1:])
 
 
-def test_several_classes_and_many_bands(votes, compare, two_flags):
-    """The trained head gets a second group of bands, and a second class that wins by turns."""
+def test_several_classes_and_many_bands(votes, compare, two_flags, rng):
+    """The trained head gets a second group of bands, a second class, and a random second look."""
     layers = dict(votes.voter_.layers)
     for name in head.INPUT_LAYERS:
         weights, bias = layers[name]
@@ -96,9 +97,14 @@ def test_several_classes_and_many_bands(votes, compare, two_flags):
     votes.classes_ = ["flag", "猫"]
     votes.thresholds_ = {"flag": 0.0, "猫": 0.001}
     votes.rules_ = [votes.rules_[0], replace(votes.rules_[0], shift=2.0)]
-    changed(votes, layers=layers, bands=5, classes=2, outlines=False)
-    picture = np.dstack([two_flags.image, two_flags.image[..., :2]])
-    assert set(compare(votes, picture)[0].labels) == {"flag", "猫"}
+    means, gains = rng.random((2, 2, DEPTH), np.float32)
+    weights = rng.normal(size=(count_features(2), 3)).astype(np.float16)
+    weights[-38:, 1] = 50 * np.arange(-17, 21)  # the second class is the larger
+    look = SecondLook(32, means, gains, weights, np.zeros(3, np.float32))
+    changed(votes, layers=layers, bands=5, classes=2, outlines=False, look=look)
+    pictures = (resized(two_flags, size) for size in [(200, 160), (400, 300)])
+    found = compare(votes, *(np.dstack([picture, picture[..., :2]]) for picture in pictures))
+    assert {*found[0].labels, *found[1].labels} == {"flag", "猫"}
 
 
 def test_the_command_writes_a_valid_file_with_the_weights_once(votes, tmp_path, monkeypatch):

@@ -80,9 +80,8 @@ def find_peaks(votes: CellVotes, classes: int, size_range: Tensor) -> Peaks:
     shares = agreement * (votes.confidences.rows(voters) + _LEAST_CONFIDENCE)
     shares = shares / shares.sum(1, keepdims=True)
     opinions = votes.raw.columns(head.FIRST_CLASS, head.FIRST_CLASS + classes).rows(voters)
-    chances = (opinions * shares.op("Unsqueeze", [2])).sum(1).op("Softmax", axis=1)
-    scores = votes.confidences.rows(seeds) * chances.op("ReduceMax", axes=[1], keepdims=0)
-    return Peaks(boxes, scores, chances.op("ArgMax", axis=1, keepdims=0), voters, shares)
+    labels = (opinions * shares.op("Unsqueeze", [2])).sum(1).op("ArgMax", axis=1, keepdims=0)
+    return Peaks(boxes, votes.confidences.rows(seeds), labels, voters, shares)
 
 
 def suppress(boxes: Tensor, scores: Tensor, max_iou: float, least_score: float) -> Tensor:

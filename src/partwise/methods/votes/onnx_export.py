@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto, helper
 
+from partwise.core.arrays import Ints
 from partwise.core.limits import MAX_PIXELS
 from partwise.detect.options import SearchOptions
 from partwise.imaging.resample import TAPS
-from partwise.methods.votes import voting_network
+from partwise.methods.votes import second_look, voting_network
 from partwise.methods.votes.bands import band_fill, count_groups, in_band_groups
 from partwise.methods.votes.head import CELL
 from partwise.methods.votes.votes_detector import VotingDetector
@@ -58,6 +59,8 @@ def detector_graph(model: VotingDetector) -> Any:
     found = _search_levels(graph, model.voter_, planes, size)
     found = _where(found, _column(found, _SCORE).op("GreaterOrEqual", floor))
     found = _suppress(graph, model.voter_, found.rows(graph.sort(_column(found, _SCORE))))
+    if model.voter_.look:
+        found = _look_again(graph, model.voter_, planes, found)
 
     labels = _column(found, _LABEL).as_ints()
     slopes = graph.constant([float(rule.slope) for rule in model.rules_]).rows(labels)
@@ -129,15 +132,16 @@ def _search_levels(
 def _halve(_: Tensor, planes: Tensor) -> list[Tensor]:
     half_size = (planes.op("Shape").rows([2, 1]).as_floats() / 2.0).op("Ceil")
     constant = planes.graph.constant
-    return [_resize(planes, constant(2.0), constant([0.0, 0.0]), half_size)]
+    return [_resize(planes, constant([2.0, 2.0]), constant([0.0, 0.0]), half_size)]
 
 
-def _resize(planes: Tensor, stride: Tensor, start: Tensor, stop: Tensor) -> Tensor:
-    """`resize_gently`, for the new pixels from one ``x, y`` to another."""
+def _resize(planes: Tensor, strides: Tensor, start: Tensor, size: Tensor) -> Tensor:
+    """`resize_gently`, for the new pixels from ``start`` on. Each argument has ``x`` and ``y``."""
     graph = planes.graph
-    width = stride.op("Max", 1.0)  # of a new pixel, among the old ones
     for axis, coordinate in ((1, 1), (2, 0)):
-        places = graph.op("Range", start.rows(coordinate), stop.rows(coordinate), 1.0)
+        stride = strides.rows(coordinate)
+        width = stride.op("Max", 1.0)  # of a new pixel, among the old ones
+        places = graph.op("Range", 0.0, size.rows(coordinate), 1.0) + start.rows(coordinate)
         low = (places + 0.5) * stride - width / 2.0
         last = planes.op("Shape").rows(axis).as_floats() - 1.0
         terms = []
@@ -171,26 +175,63 @@ def _search_tile(
     start = (owned_start - halo).op("Max", 0.0)
     stop = (owned_stop + halo).op("Min", level.size)
 
-    pixels = _network_pixels(voter, _resize(level.planes, level.stride, start, stop))
+    strides = level.stride.op("Expand", [2])
+    pixels = _network_pixels(voter, _resize(level.planes, strides, start, stop - start))
     _, peaks = voter.vote(pixels, level.limits)
     boxes = peaks.boxes + start.rows([0, 1, 0, 1])
     middles = (boxes.columns(0, 2) + boxes.columns(2, 4)) / 2.0
     slack = 2.0 * CELL
     owned = (middles + slack).op("GreaterOrEqual", owned_start) & (middles - slack < owned_stop)
-    against = (peaks.scores.op("Neg") + 1.0) + 1e-12
-    scores = ((peaks.scores + 1e-12) / against).op("Log") / LOG_ODDS_A_SCORE
+    scores = _raw_scores(peaks.scores)
     columns = [column.op("Unsqueeze", [1]) for column in (scores, peaks.labels.as_floats())]
     candidates = (boxes / level.zoom).op("Concat", *columns, axis=1)
     return [found.op("Concat", _where(candidates, _column(owned, 0) & _column(owned, 1)), axis=0)]
 
 
+def _raw_scores(chances: Tensor) -> Tensor:
+    against = (chances.op("Neg") + 1.0) + 1e-12
+    return ((chances + 1e-12) / against).op("Log") / LOG_ODDS_A_SCORE
+
+
+def _look_again(graph: LoopingGraph, voter: VotingNetwork, planes: Tensor, found: Tensor) -> Tensor:
+    """`VotingNetwork.look_again`, with the close-ups of `Octaves.crop`."""
+    look = voter.look
+    assert look
+    side = float(look.side)
+
+    def look_at(number: Tensor, done: Tensor) -> list[Tensor]:
+        row = found.rows(number)
+        box, voted = row.columns(0, 4), row.rows([_LABEL])
+        extents = _extents(box)
+        least = extents.op("ReduceMax") / second_look.MOST_STRETCH
+        extents = extents.op("Max", least) * second_look.MARGIN
+        corner = (box.columns(0, 2) + box.columns(2, 4) - extents) / 2.0
+        octaves = (extents.op("ReduceMax", keepdims=0) / side).op("Log") / math.log(2)
+        halvings = (octaves - 1.0).op("Ceil").op("Relu")
+        (halved,) = graph.repeat(halvings.as_ints(), _halve, planes)
+        strides = extents / side / graph.op("Pow", 2.0, halvings)
+        close_up = _resize(halved, strides, corner / extents * side, graph.constant([side, side]))
+        chances = look.chances(close_up.rows(_band_groups(voter)), extents, voted, voter.network)
+        confidence = (row.rows([_SCORE]) * LOG_ODDS_A_SCORE).op("Sigmoid")
+        is_faint = confidence < second_look.LEAST_CONFIDENCE
+        chance = is_faint.op("Where", second_look.UNSEEN_CHANCE, chances.op("ReduceMax"))
+        label = is_faint.op("Where", voted, chances.op("ArgMax").as_floats())
+        revised = box.op("Concat", _raw_scores(confidence * chance), label, axis=0)
+        return [done.op("Concat", revised.op("Unsqueeze", [0]), axis=0)]
+
+    return graph.repeat(found.op("Shape").rows(0), look_at, _NO_CANDIDATES)[0]
+
+
+def _band_groups(voter: VotingNetwork) -> Ints:
+    numbers = np.arange(voter.bands, dtype=np.float32).reshape(-1, 1, 1)
+    return in_band_groups(numbers, count_groups(voter.bands))[..., 0, 0].astype(int)
+
+
 def _network_pixels(voter: VotingNetwork, planes: Tensor) -> Tensor:
     """In groups of bands and padded to whole strides, as by `VotingNetwork.pixels_of`."""
-    numbers = np.arange(voter.bands, dtype=np.float32).reshape(-1, 1, 1)
-    bands = in_band_groups(numbers, count_groups(voter.bands))[..., 0, 0].astype(int)
     missing = (planes.op("Shape").rows([1, 2]) * -1).op("Mod", LARGEST_STRIDE)
     padding = planes.graph.op("Concat", [0] * 6, missing, axis=0)  # four starts, then four ends
-    return (planes.rows(bands) - band_fill()).op("Pad", padding) + band_fill()
+    return (planes.rows(_band_groups(voter)) - band_fill()).op("Pad", padding) + band_fill()
 
 
 def _suppress(graph: LoopingGraph, voter: VotingNetwork, found: Tensor) -> Tensor:

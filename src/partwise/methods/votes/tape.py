@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from partwise.core.arrays import Floats
 from partwise.methods.votes.head import Layer
+from partwise.methods.votes.winograd import Convolution
 
 
 @dataclass(eq=False)
@@ -22,16 +22,24 @@ class Node:
         self.gradient = gradient if self.gradient is None else self.gradient + gradient
 
 
-def _windows(maps: Floats, dilation: int) -> Floats:
-    """A row for each cell, which holds its 3 x 3 window, or the cell alone without dilation."""
-    count, rows, columns, depth = maps.shape
-    if not dilation:
-        return maps.reshape(-1, depth)
-    padded = np.zeros((count, rows + 2 * dilation, columns + 2 * dilation, depth), maps.dtype)
-    padded[:, dilation:-dilation, dilation:-dilation] = maps
-    picture, down, across, channel = padded.strides
-    strides = picture, down, across, dilation * down, dilation * across, channel
-    return as_strided(padded, (count, rows, columns, 3, 3, depth), strides).reshape(-1, 9 * depth)
+class _Mixing:
+    """A convolution of 1 x 1, which mixes the channels of each cell."""
+
+    def __init__(self, maps: Node, weights: Floats) -> None:
+        self._node = maps
+        self._rows = maps.maps.reshape(-1, len(weights))
+        self._weights = weights
+
+    def result(self) -> Floats:
+        return (self._rows @ self._weights).reshape(*self._node.maps.shape[:3], -1)
+
+    def gradients(self, by_result: Floats) -> tuple[Floats, Floats | None]:
+        """By the weights, and by the maps unless they are frozen."""
+        by_rows = by_result.reshape(len(self._rows), -1)
+        by_weights = self._rows.T @ by_rows
+        if self._node.frozen:
+            return by_weights, None
+        return by_weights, (by_rows @ self._weights.T).reshape(self._node.maps.shape)
 
 
 class Tape:
@@ -57,22 +65,20 @@ class Tape:
 
     def convolve(self, layer: str, maps: Node, dilation: int = 0) -> Node:
         weights, bias = self._layers[layer]
-        windows = _windows(maps.maps, dilation)
-        depth = maps.maps.shape[3]
+        convolution = (
+            Convolution(maps.maps, weights, dilation) if dilation else _Mixing(maps, weights)
+        )
 
         def backward(gradient: Floats) -> None:
             rows = gradient.reshape(-1, len(bias))
-            ones = np.ones(len(rows), rows.dtype)
-            self._gradients[layer] = Layer(windows.T @ rows, ones @ rows)
-            if not maps.frozen:
-                # The transpose of a convolution is one with its window turned by half.
-                turned = weights.reshape(-1, depth, len(bias))[::-1].transpose(0, 2, 1)
-                by_maps = _windows(gradient, dilation) @ turned.reshape(-1, depth)
-                maps.receive(by_maps.reshape(maps.maps.shape))
+            by_weights, by_maps = convolution.gradients(gradient)
+            self._gradients[layer] = Layer(by_weights, np.ones(len(rows), rows.dtype) @ rows)
+            if by_maps is not None:
+                maps.receive(by_maps)
 
-        result = windows @ weights
+        result = convolution.result()
         result += bias
-        return self._record(result.reshape(*maps.maps.shape[:3], -1), backward)
+        return self._record(result, backward)
 
     def rectify(self, maps: Node) -> Node:
         active = maps.maps > 0

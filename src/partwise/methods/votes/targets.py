@@ -53,7 +53,7 @@ def crop_targets(
     objects: Objects, matrix: Doubles, scale: WorkingScale, rng: np.random.Generator
 ) -> Targets:
     """Every cell in a box votes for it. Of several boxes it takes the one that it is deepest in."""
-    whole = _boxes_in_crop(objects.boxes, matrix)
+    whole = boxes_in_crop(objects.boxes, matrix)
     boxes = clip(whole, (scale.crop, scale.crop))
     present = np.flatnonzero(
         (sizes(boxes) > 1).all(axis=1) & (sides(whole) < _FADING[1] * scale.most)
@@ -121,7 +121,7 @@ def patch_offsets() -> Doubles:
     return cell_centres(PATCH_SIDE, PATCH_SIDE) * 2 / PATCH_SIDE - CELL
 
 
-def _boxes_in_crop(boxes: Doubles, matrix: Doubles) -> Doubles:
+def boxes_in_crop(boxes: Doubles, matrix: Doubles) -> Doubles:
     """The box around a turned object lies between those of a rectangle and of an ellipse."""
     inverse = np.linalg.inv(matrix[:, :2])
     spans = np.abs(inverse) * sizes(boxes)[:, None]

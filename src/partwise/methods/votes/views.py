@@ -22,6 +22,7 @@ _ON_HARD_NEGATIVE = 0.15  # and at the most on a hard negative
 _REACH = 0.35  # of a crop's side, from its centre to that object's
 _STRETCH = 0.1  # the most between the two axes, as a logarithm
 _TILT = 3.0  # degrees, the deviation
+_CLOSE_UP_TILT = 6.0  # the same, for a second look
 _CONTRAST = 0.35  # the most, as a logarithm
 _BRIGHTNESS = 20.0  # grey levels, the most
 _TINT = 6.0  # the same, for each band alone
@@ -109,6 +110,13 @@ class CropPlanner:
             )
         return [crops[row] for row in rng.permutation(count)]
 
+    def close_up_turn(self, rng: np.random.Generator) -> Doubles:
+        """A matrix that may mirror and turn. Objects that lie every way also lie askew."""
+        degrees = rng.normal(0, _CLOSE_UP_TILT)
+        if self.rotate != "none":
+            degrees += rng.choice([90 * rng.integers(4), rng.uniform(0, 360)])
+        return rotation(degrees) * [rng.choice([-1, 1]) if self.mirror else 1, 1]
+
     def _on_object(
         self, picture: int, size: Doubles, box: Doubles, rng: np.random.Generator
     ) -> Crop:
@@ -141,20 +149,24 @@ class CropPlanner:
         return Crop(picture, np.column_stack([linear, origin]), int(rng.integers(1 << 31)))
 
 
+def relit(pixels: Floats, rng: np.random.Generator) -> Floats:
+    """Change contrast, brightness and tint, in place."""
+    gain = math.exp(rng.uniform(-_CONTRAST, _CONTRAST))
+    tints = rng.uniform(-_TINT, _TINT, len(pixels)) if len(pixels) > 1 else 0
+    brightness = rng.uniform(-_BRIGHTNESS, _BRIGHTNESS)
+    offsets = (1 - gain) * pixels[:, ::4, ::4].mean() + brightness + tints
+    pixels *= np.float32(gain)
+    pixels += np.float32(offsets).reshape(-1, 1, 1)
+    return pixels.clip(0, 255, out=pixels)
+
+
 def cut_crop(picture: Octaves, crop: Crop, side: int, groups: int) -> Floats:
     """The pixels of a crop, in shape (groups, 3, side, side). Beyond the picture they are blank."""
     rng = np.random.default_rng(crop.seed)
     pixels = picture.warp(crop.matrix[None], side, side)
     if len(pixels) == 3 and rng.random() < _GREY_SHARE:
         pixels = pixels.mean(axis=0, keepdims=True)
-    gain = math.exp(rng.uniform(-_CONTRAST, _CONTRAST))
-    tints = rng.uniform(-_TINT, _TINT, len(pixels)) if len(pixels) > 1 else 0
-    offsets = (
-        (1 - gain) * pixels[:, ::4, ::4].mean() + rng.uniform(-_BRIGHTNESS, _BRIGHTNESS) + tints
-    )
-    pixels *= np.float32(gain)
-    pixels += np.float32(offsets).reshape(-1, 1, 1)
-    bands = in_band_groups(pixels.clip(0, 255, out=pixels), groups)
+    bands = in_band_groups(relit(pixels, rng), groups)
     middles = np.arange(side, dtype=np.float32) + 0.5
     outside = np.zeros((side, side), bool)
     for (across, down, start), limit in zip(crop.matrix.tolist(), picture.size, strict=True):

@@ -14,6 +14,7 @@ from partwise.detect.options import SearchOptions
 from partwise.methods.votes import head
 from partwise.methods.votes.bands import count_groups
 from partwise.methods.votes.head import Layer
+from partwise.methods.votes.second_look import SecondLook
 from partwise.methods.votes.vote_masks import VoteOutlining
 from partwise.methods.votes.voting_network import VotingNetwork
 from partwise.methods.votes.working_scale import WorkingScale
@@ -98,6 +99,8 @@ class VotingDetector(Detector):
         file.header["settings"]["network"] = None  # a path of the machine that trained it
         file.header["scale"] = file.put(voter.scale)
         file.header["voter"] = file.put(voter)
+        if voter.look:
+            file.header["look"] = file.part("look").put(voter.look)
         write_weights(file, voter.network)
         for name, layer in voter.layers.items():
             file.part(f"head.{name}").add(weights=layer.weights.astype(np.float16), bias=layer.bias)
@@ -116,4 +119,8 @@ class VotingDetector(Detector):
             stored = file.part(f"head.{name}")
             weights = stored.array("weights", np.float16, *shape).astype(np.float32)
             layers[name] = Layer(weights, stored.array("bias", np.float32, shape[1]))
-        self._adopt(replace(voter, layers=layers))
+        look = None
+        if voter.classes > 1:
+            lengths = {"groups": count_groups(voter.bands), "outcomes": voter.classes + 1}
+            look = file.part("look").get(SecondLook, file.header["look"], None, **lengths)
+        self._adopt(replace(voter, layers=layers, look=look))

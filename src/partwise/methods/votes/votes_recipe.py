@@ -11,10 +11,12 @@ import numpy as np
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import log
 from partwise.core.workers import parallel_map
+from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
 from partwise.detect.scoring import ClassRule, Suspect, rule_from_boxes
 from partwise.imaging.octaves import Octaves
 from partwise.methods.votes.bands import count_groups
+from partwise.methods.votes.second_look_training import CloseUps, false_positives
 from partwise.methods.votes.view_supply import ViewSupply
 from partwise.methods.votes.views import CropPlanner
 from partwise.methods.votes.votes_training import HeadTrainer
@@ -45,6 +47,7 @@ _MOST_HELD_OUT = 40  # pictures
 _SPARE_SHARE = 1 / 3  # of a class's objects, which may be held out
 _CALIBRATION = 0.65  # the share of training after which the held-out pictures are tried, and join
 _LATE_EMPHASIS = 2  # times as often as the others are they shown from then on
+_MINED_PICTURES = 16  # besides the held-out ones, whose false positives the second look learns
 _EXPECTED_CUT = -0.15  # the raw score from which detections usually count
 
 
@@ -77,23 +80,44 @@ def train_votes(settings: "VotingDetector", dataset: Dataset, jobs: int | None) 
     rates = np.minimum(np.linspace(1, 0, rounds + 1) / (1 - _FULL_RATE), 1).tolist()
     held_out = _hold_out(samples)
     tried = [samples[number] for number in held_out]
-    pictures = [number for number in range(len(samples)) if number not in held_out]
-    trials: list[list[Trial]] = []
+    others = [number for number in range(len(samples)) if number not in held_out]
 
-    def train_round(number: int) -> None:
-        if number == round(_CALIBRATION * rounds):
-            voter = replace(untrained, layers=trainer.trained_layers())
-            trials.extend(parallel_map(partial(_try_out, voter, classes), tried, jobs))
-            pictures.extend(held_out * _LATE_EMPHASIS)
-        trainer.train_round(pictures, math.ceil(views / rounds), (rates[number], rates[number + 1]))
+    def train_rounds(numbers: range, pictures: list[int], title: str) -> VotingNetwork:
+        def train_round(number: int) -> None:
+            first_and_last = rates[number], rates[number + 1]
+            trainer.train_round(pictures, math.ceil(views / rounds), first_and_last)
 
-    list(parallel_map(train_round, range(rounds), 1, "Learning votes"))
+        list(parallel_map(train_round, numbers, 1, title))
+        return replace(untrained, layers=trainer.trained_layers())
+
+    early_rounds = round(_CALIBRATION * rounds)
+    voter = train_rounds(range(early_rounds), others, "Learning votes")
+    search = partial(_search, voter)
+    found = list(parallel_map(search, tried, jobs))
+    look = None
+    if len(classes) > 1:
+        mined = others[:: len(others) // _MINED_PICTURES + 1]
+        searched = [*found, *parallel_map(search, [samples[number] for number in mined], jobs)]
+        mistakes = {
+            number: false_positives(samples[number], candidates.boxes)
+            for number, candidates in zip(held_out + mined, searched, strict=True)
+        }
+        close_ups = CloseUps(
+            planner, network, classes, supply.groups, mistakes, usual_views, settings.seed, jobs
+        )
+        voter = replace(voter, look=close_ups.learn(without=held_out))
+        look = close_ups.learn()
+        del close_ups  # before more views take memory
+    judge = partial(_try_out, voter, classes)
+    trials = list(parallel_map(judge, list(zip(tried, found, strict=True)), jobs))
+    everything = others + held_out * _LATE_EMPHASIS
+    voter = train_rounds(range(early_rounds, rounds), everything, "Learning from all pictures")
+
     by_class = [[trial[label] for trial in trials] for label in range(len(classes))]
     rule, thresholds = _calibrate(by_class, rule)
     rules = [rule] * len(classes)
     suspects = list_suspects(tried, classes, rules, by_class) if tried else []
-    voter = replace(untrained, layers=trainer.trained_layers())
-    return TrainedVotes(voter, classes, rules, thresholds, suspects)
+    return TrainedVotes(replace(voter, look=look), classes, rules, thresholds, suspects)
 
 
 def _plan_crops(settings: "VotingDetector", samples: list[Sample], classes: int) -> CropPlanner:
@@ -120,9 +144,17 @@ def _hold_out(samples: Sequence[Sample]) -> list[int]:
     return sorted(held_out)
 
 
-def _try_out(voter: VotingNetwork, classes: Sequence[str], sample: Sample) -> list[Trial]:
+def _search(voter: VotingNetwork, sample: Sample) -> Candidates:
     picture = Octaves.of(sample.image)
-    found = voter.propose(SearchOptions(threshold=0), picture, np.array([-np.inf]), 1)
+    return voter.propose(SearchOptions(threshold=0), picture, np.array([-np.inf]), 1)
+
+
+def _try_out(
+    voter: VotingNetwork, classes: Sequence[str], searched: tuple[Sample, Candidates]
+) -> list[Trial]:
+    sample, found = searched
+    picture = Octaves.of(sample.image)
+    found = voter.look_again(picture, found, 1)
     boxes = found.bounding_boxes(picture.size)
     return [
         Trial.judge(boxes[found.labels == label], found.scores[found.labels == label], sample, name)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Annotated, Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Meta
 
 from partwise.core.arrays import Doubles, Floats, objects
-from partwise.core.boxes import Size, centres
+from partwise.core.boxes import Size, centres, sizes
 from partwise.core.errors import PictureError
 from partwise.core.limits import MAX_CHANNELS
 from partwise.core.schema import APART
@@ -19,11 +19,12 @@ from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.tiling import Piece, cut_picture
-from partwise.learn.regression import logit
-from partwise.methods.votes import head
+from partwise.learn.regression import logit, sigmoid
+from partwise.methods.votes import head, second_look
 from partwise.methods.votes.bands import band_fill, count_groups, in_band_groups
 from partwise.methods.votes.head import CELL, Layer
 from partwise.methods.votes.mean_shift import CellVotes, Peaks, find_peaks, read_votes
+from partwise.methods.votes.second_look import SecondLook
 from partwise.methods.votes.vote_masks import MaskVotes
 from partwise.methods.votes.working_scale import MOST_ZOOM, WorkingScale
 from partwise.network.graph import Graph, Program, Tensor
@@ -61,6 +62,7 @@ class VotingNetwork:
     outlines: bool
     max_iou: Annotated[float, Meta(gt=0, le=1)]
     max_cover: Annotated[float, Meta(gt=0, le=1)]
+    look: Annotated[SecondLook | None, APART] = None  # with several classes
 
     def vote(self, pixels: Tensor, limits: Tensor) -> tuple[CellVotes, Peaks]:
         """Add one level's work to a graph. The sides of ``pixels`` are whole strides.
@@ -82,6 +84,10 @@ class VotingNetwork:
     def _program(self) -> Program:
         return Program(self._build)
 
+    @cached_property
+    def _look_program(self) -> Program:
+        return Program(self._build_look)
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
@@ -95,6 +101,13 @@ class VotingNetwork:
             patches = votes.raw.columns(first, first + head.PATCH_SIDE**2)
             outputs |= {"cell_boxes": votes.boxes, "patches": patches}
         return graph.finish(outputs)
+
+    def _build_look(self) -> Any:
+        assert self.look
+        graph = Graph()
+        pixels = graph.input("pixels", count_groups(self.bands), 3, self.look.side, self.look.side)
+        extents, voted = graph.input("extents", 2), graph.input("voted", 1)
+        return graph.finish({"chances": self.look.chances(pixels, extents, voted, self.network)})
 
     def levels(self, size: Size, search: SearchOptions) -> list[Level]:
         """From the working scale down to the level that holds the whole picture as one object."""
@@ -135,7 +148,31 @@ class VotingNetwork:
         # One floor for all classes, since a box of any class may suppress another.
         search_tile = partial(self._search_tile, picture, float(floors.min()))
         found = Candidates.join(parallel_map(search_tile, tiles, jobs))
-        return found[suppress(found.boxes, found.scores, iou=self.max_iou, cover=self.max_cover)]
+        found = found[suppress(found.boxes, found.scores, iou=self.max_iou, cover=self.max_cover)]
+        return self.look_again(picture, found, jobs)
+
+    def look_again(self, picture: Octaves, found: Candidates, jobs: int | None) -> Candidates:
+        """Let the second look choose each class. Its chance multiplies the confidence."""
+        if not self.look:
+            return found
+        side = self.look.side
+        confidences = sigmoid(LOG_ODDS_A_SCORE * found.scores)
+        frames = second_look.close_up_frames(found.boxes)
+
+        def look_at(row: int) -> Floats:
+            planes = picture.crop(frames[row].tolist(), side, side)[: self.bands]
+            return self._look_program(
+                pixels=in_band_groups(planes, count_groups(self.bands)),
+                extents=sizes(frames[row]).astype(np.float32),
+                voted=found.labels[[row]].astype(np.float32),
+            )[0]
+
+        chances = second_look.UNSEEN_CHANCE * np.eye(self.classes)[found.labels]
+        rows = np.flatnonzero(confidences >= second_look.LEAST_CONFIDENCE).tolist()
+        for row, by_class in zip(rows, parallel_map(look_at, rows, jobs), strict=True):
+            chances[row] = by_class
+        scores = logit(confidences * chances.max(axis=1)) / LOG_ODDS_A_SCORE
+        return replace(found, scores=scores, labels=chances.argmax(axis=1)).best_first()
 
     def _search_tile(self, picture: Octaves, floor: float, tile: tuple[Level, Piece]) -> Candidates:
         level, piece = tile

@@ -54,9 +54,7 @@ def choose_scale(samples: Sequence[Sample], classes: int) -> WorkingScale:
     object_sides = sides(boxes)
     longest_sides = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
     labelled = [sample for sample in samples if len(sample.boxes)]
-    picture = math.sqrt(
-        np.median([math.prod(read_header(sample.image).size) for sample in labelled])
-    )
+    picture = math.sqrt(np.mean([math.prod(read_header(sample.image).size) for sample in labelled]))
     smallest, small = np.percentile(object_sides, [2, 10]).tolist()
     small = min(small, 2 * smallest)
     detail = _DETAIL if classes > 1 else 1
