@@ -120,7 +120,7 @@ class VotingDetector(Detector):
             weights = stored.array("weights", np.float16, *shape).astype(np.float32)
             layers[name] = Layer(weights, stored.array("bias", np.float32, shape[1]))
         look = None
-        if voter.classes > 1:
+        if "look" in file.header:
             lengths = {"groups": count_groups(voter.bands), "outcomes": voter.classes + 1}
             look = file.part("look").get(SecondLook, file.header["look"], None, **lengths)
         self._adopt(replace(voter, layers=layers, look=look))

@@ -66,7 +66,7 @@ def train_votes(settings: "VotingDetector", dataset: Dataset, jobs: int | None) 
     classes = list(data.extents)
     outlined_classes = Dataset(sample for sample in samples if sample.outlines).counts()
     outlines = len(outlined_classes) == len(classes)
-    planner = _plan_crops(settings, samples, len(classes))
+    planner = _plan_crops(settings, samples)
     supply = ViewSupply(planner, network, classes, count_groups(data.bands), outlines, jobs)
     trainer = HeadTrainer(supply, settings.seed, jobs)
     rule = rule_from_boxes([sample.boxes for sample in samples], vote=False)
@@ -120,8 +120,8 @@ def train_votes(settings: "VotingDetector", dataset: Dataset, jobs: int | None) 
     return TrainedVotes(replace(voter, look=look), classes, rules, thresholds, suspects)
 
 
-def _plan_crops(settings: "VotingDetector", samples: list[Sample], classes: int) -> CropPlanner:
-    scale = choose_scale(samples, classes)
+def _plan_crops(settings: "VotingDetector", samples: list[Sample]) -> CropPlanner:
+    scale = choose_scale(samples)
     rotate: str = settings.rotate
     if rotate == "auto":
         rotate = "quarter" if lie_every_way(samples) else "none"

@@ -17,10 +17,9 @@ from partwise.network.mobilenet import LARGEST_STRIDE
 _IDEAL_SIZE = 56  # of the very smallest objects; more gains nothing
 _GOOD_SIZE = 40  # of a small object, if its picture can afford it
 _LEAST_SIZE = 16  # of a small object, whatever its picture then costs
-_LARGEST_SIZE = 105  # a larger object is left to a coarser level
+_LARGEST_SIZE = 170  # a larger object is left to a coarser level
 _CHEAP_PICTURE = 300  # the size up to which a picture is kept, even if its objects are large
 _COSTLY_PICTURE = 850  # and up to which it is enlarged for small ones
-_DETAIL = 1.4  # times larger with several classes, which may differ by a detail
 MOST_ZOOM = 8.0
 _CROP_ROOM = 1.9  # a crop's side over that of a fairly large object
 _LENGTH_ROOM = 1.55  # and over its length
@@ -49,7 +48,7 @@ class WorkingScale:
     jitter: float
 
 
-def choose_scale(samples: Sequence[Sample], classes: int) -> WorkingScale:
+def choose_scale(samples: Sequence[Sample]) -> WorkingScale:
     boxes = np.concatenate([sample.boxes[~sample.ignore] for sample in samples])
     object_sides = sides(boxes)
     longest_sides = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
@@ -57,12 +56,11 @@ def choose_scale(samples: Sequence[Sample], classes: int) -> WorkingScale:
     picture = math.sqrt(np.mean([math.prod(read_header(sample.image).size) for sample in labelled]))
     smallest, small = np.percentile(object_sides, [2, 10]).tolist()
     small = min(small, 2 * smallest)
-    detail = _DETAIL if classes > 1 else 1
     affordable = max(min(_GOOD_SIZE / small, _COSTLY_PICTURE / picture), _LEAST_SIZE / small)
-    zoom = max(affordable, detail * min(_IDEAL_SIZE / smallest, _CHEAP_PICTURE / picture))
+    zoom = max(affordable, min(_IDEAL_SIZE / smallest, _CHEAP_PICTURE / picture))
     zoom = min(zoom, MOST_ZOOM)
     sizes = zoom * object_sides
-    fairly_large = min(np.percentile(sizes, 75), 0.8 * detail * _LARGEST_SIZE)
+    fairly_large = min(np.percentile(sizes, 75), 0.8 * _LARGEST_SIZE)
     elongation = float(np.percentile(longest_sides / object_sides, 75))
     room = max(_CROP_ROOM, _LENGTH_ROOM * elongation)
     crop = LARGEST_STRIDE * round(room * fairly_large / LARGEST_STRIDE)
@@ -70,9 +68,7 @@ def choose_scale(samples: Sequence[Sample], classes: int) -> WorkingScale:
     # Where all objects have about one size, that size tells them from their lookalikes.
     jitter = float(np.clip(np.log(sizes).std(), *_JITTER_RANGE))
     least = zoom * small
-    most = min(
-        max(float(np.percentile(sizes, 98)), 2 * least), _ROOM_SHARE * crop, detail * _LARGEST_SIZE
-    )
+    most = min(max(float(np.percentile(sizes, 98)), 2 * least), _ROOM_SHARE * crop, _LARGEST_SIZE)
     # Reduced, a harmless thing may look just like an object. So where few labelled objects need a
     # coarser level, its votes count less.
     trust = float(np.interp(np.mean(sizes > most), _NEEDING_SHARES, (_LEAST_TRUST, 1)))
