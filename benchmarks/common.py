@@ -14,8 +14,11 @@ import numpy as np
 from PIL import Image
 
 import partwise as pw
+from partwise.core.overlaps import overlapping
 from partwise.evaluate.detection import score_detections
+from partwise.evaluate.matching import RIGHT, Ranking
 
+FACE_IOU = 0.3
 COCO_SETS = ("pedestrians", "horses", "cars", "bicycles")
 Benchmark = Callable[[Path], Iterator[tuple[str, str]]]
 
@@ -37,6 +40,12 @@ def race(*contenders: Callable[[], object], rounds: int = 15) -> list[float]:
     """Median seconds of each, taking turns so that all meet the same noise. One round warms up."""
     times = [[seconds(contender) for contender in contenders] for _ in range(rounds + 1)]
     return [statistics.median(column) for column in zip(*times[1:], strict=True)]
+
+
+def are_faces(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Which boxes, given best first, are right. Face labels are loose."""
+    overlaps = overlapping(found, truth, FACE_IOU)
+    return Ranking(np.zeros(len(found)), np.zeros(len(truth), bool), overlaps).verdicts() == RIGHT
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -6,7 +6,6 @@ import numpy as np
 from PIL import Image
 
 import partwise as pw
-from partwise.evaluate.detection import curve_of
 
 HIDDEN = {"head": (0, 0.3), "legs": (0.55, 1)}  # of the height
 
@@ -25,5 +24,5 @@ def cover(dataset: pw.Dataset, backgrounds: Path, part: str) -> pw.Dataset:
 
 
 def recall_at(precision: float, test, found) -> float:
-    curve = curve_of(test, found, next(iter(pw.Dataset(test).counts())))
+    (curve,) = pw.score_detections(test, found).curves.values()
     return curve.recall[curve.precision >= precision].max(initial=0)

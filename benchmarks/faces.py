@@ -11,11 +11,10 @@ import cv2
 import numpy as np
 import skimage
 import uiuc
-from common import interval, photographs, race, ratio, run, seconds
+from common import are_faces, interval, photographs, race, ratio, run, seconds
 from PIL import Image
 
 import partwise as pw
-from partwise.evaluate.matching import RIGHT, match
 
 STOCK = Path(cv2.data.haarcascades)
 LBP = Path(skimage.data_dir) / "lbpcascade_frontalface_opencv.xml"
@@ -46,7 +45,7 @@ def cmu_mit(data: Path) -> list[tuple[np.ndarray, np.ndarray]]:
 def recall(test, found, false_positives: int) -> str:
     """At so many false detections in all, with IoU 0.3 as a hit."""
     hits = [
-        match(detections.boxes, truth, np.zeros(len(truth), bool), 0.3) == RIGHT
+        are_faces(detections.boxes, truth)
         for (_, truth), detections in zip(test, found, strict=True)
     ]
 
@@ -157,7 +156,7 @@ def ready_face(data: Path):
     hits = []
     for picture, truth in cmu_mit(data):
         boxes = model.detect(picture).boxes
-        hits.extend(match(boxes, truth, np.zeros(len(truth), bool), 0.3) == RIGHT)
+        hits.extend(are_faces(boxes, truth))
     yield (
         f"`face` at {model.threshold_} on CMU+MIT: faces found / false positives",
         f"{sum(hits)} / {len(hits) - sum(hits)}",

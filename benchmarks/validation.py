@@ -6,14 +6,13 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from common import COCO_SETS, run
+from common import COCO_SETS, are_faces, run
 from PIL import Image
 
 import partwise as pw
 from partwise.core.boxes import clip
 from partwise.evaluate.detection import score_detections
 from partwise.evaluate.folds import folds_of
-from partwise.evaluate.matching import RIGHT, match
 from partwise.methods.subwindow import subwindow_detector as subwindow_detector
 from partwise.training.crops import stage_crops
 
@@ -21,7 +20,6 @@ FLOOR_SLACKS = (0.0, 0.15, 0.3, 0.45, 0.6)
 TOLERATED_LOSS = 0.002  # of mean AP50 and of mean AP, against the exact search
 CROP_CONTEXTS = (1.0, 1.15, 1.3)
 FACE_THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
-FACE_IOU = 0.3  # from which a detection is right
 # Pictures from each collection. The playing cards are left out, since some show faces.
 OTHER_SCENES = {
     "cars": 50,
@@ -129,7 +127,7 @@ def face_f1s(data: Path) -> dict[float, tuple[float, float, float]]:
     for scene in [*scenes, *map(pw.Sample, other_scenes(data))]:
         found = model.detect(scene.image, threshold=min(FACE_THRESHOLDS), jobs=1)
         if len(scene.boxes):
-            right = match(found.boxes, scene.boxes, scene.ignore, FACE_IOU) == RIGHT
+            right = are_faces(found.boxes, scene.boxes)
             face_scores.append(found.scores[right].max(initial=0))
         else:
             false_scores.append(found.scores)

@@ -10,6 +10,7 @@ ROOT = Path(__file__).parent.parent
 SECTIONS = {
     "Matching and proposals": ("methods.shapes", "methods.objectness", "search"),
     "Detectors": ("methods", "stages", "detect", "core.detections", "core.soft_mask"),
+    "Measurements and tracks": ("quantify",),
     "Classification and retrieval": ("classify", "encode", "learn"),
     "Features": ("features",),
     "Evaluation and figures": ("evaluate", "report", "plot"),

@@ -19,13 +19,15 @@ from partwise.core.digests import picture_digests
 from partwise.core.soft_mask import SoftMask, as_rle
 from partwise.evaluate.curves import Curve
 from partwise.evaluate.folds import deal_folds, folds_of
-from partwise.evaluate.matching import IGNORED, RIGHT, WRONG, match
+from partwise.evaluate.matching import IGNORED, RIGHT, WRONG, rank
 
 
 def test_matching_counts_each_object_once_and_excuses_ignored_ones():
     truth = np.array([[0, 0, 10, 10], [50, 0, 90, 40]], float)
     found = np.array([[1, 0, 11, 10], [0, 0, 10, 10], [55, 5, 65, 15], [20, 0, 30, 10]], float)
-    assert match(found, truth, np.array([False, True])).tolist() == [RIGHT, WRONG, IGNORED, WRONG]
+    sample = pw.Sample("photo.png", truth, ignore=[False, True])
+    ranking = rank(pw.Detections(found, [4, 3, 2, 1], ["object"] * 4), sample)
+    assert ranking.verdicts().tolist() == [RIGHT, WRONG, IGNORED, WRONG]
 
 
 def test_figures_of_a_worked_example():

@@ -126,7 +126,7 @@ def test_a_turned_box_gives_the_upright_one_around_it(tmp_path, files):
         (YOLO | {"data.yaml": "train: [images/train, night]\nnc: 1"}, "night, which does not"),
         (YOLO | {"data.yaml": "train: images\nnames:\n  0: #8 screw"}, "quotes"),
         ({"l.csv": "file,animal,x,y,w,h\na,cat,1,1,5,5\na,dog,1,1,5,5"}, "animal is not known"),
-        ({"l.csv": "file,label,x,y\na.png,cat,1,1"}, r"columns \(file, label, x, y\) give no box"),
+        ({"l.csv": "file,label,x\na.png,cat,1"}, r"columns \(file, label, x\) give no box"),
         ({"l.csv": "file,cx,cy,w,h,angle\na.png,20,15,20,10,1.5"}, "degrees or radians"),
         ({"a.xml": voc(), "b.xml": "", "a.png": None}, "b.xml: not valid XML"),
         ({"labels.json": "", "a.png": None}, "labels.json: if this holds labels"),
@@ -264,13 +264,10 @@ def save_with_map(folder, rng, picture, label_map):
 @pytest.mark.parametrize(
     ("picture", "label_map"),
     [
-        ("a.png", "a_dots.png"),
-        ("001cell.png", "001dots.png"),
         ("a.jpg", "a.png"),
         ("a.png", "a_cells.tif"),
         ("a.png", "mask_a.png"),
         ("images/a.png", "ground_truth/a.png"),
-        ("a/images/a.png", "a/masks/7.png"),
     ],
 )
 def test_masks_and_dot_maps_are_no_pictures(tmp_path, rng, picture, label_map):

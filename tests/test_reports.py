@@ -46,7 +46,7 @@ def test_a_report_is_one_file_whose_labels_stay_text(tmp_path, monkeypatch, mode
     assert "False positives: 1" in page
     assert [address[:15] for address in re.findall(r'(?:src|href)="([^"]*)', page)] == [
         "data:image/png;"
-    ] * 2 + ["data:image/jpeg"] * 2
+    ] * 3 + ["data:image/jpeg"] * 2
     bar, recall = map(
         float, re.search(r"recall 80%</td><td>([\d.]+)</td><td>([\d.]+)", page).groups()
     )

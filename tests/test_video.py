@@ -21,7 +21,7 @@ def film(path, stamps, pixels=NOISE, aspect=None, codec=("libx264", {}), **optio
     with av.open(str(path), "w", options=options) as video:
         video.metadata["title"] = "cafe"
         stream = video.add_stream(codec[0], rate=25, options=codec[1])
-        stream.height, stream.width = pixels.shape[:2]
+        stream.codec_context.height, stream.codec_context.width = pixels.shape[:2]
         if aspect:
             stream.codec_context.sample_aspect_ratio = aspect
         for stamp in stamps:

@@ -9,9 +9,9 @@ from scenes import background, finds_exactly, quick, scene, scenes
 
 import partwise as pw
 from partwise.core.boxes import iou
+from partwise.detect.turning import lie_every_way
 from partwise.methods.votes import voting_network
 from partwise.methods.votes.optimiser import orthogonalised
-from partwise.training.turning import lie_every_way
 
 
 @pytest.fixture(scope="module")

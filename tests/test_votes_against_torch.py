@@ -118,9 +118,10 @@ def test_the_loss_has_the_gradient_of_its_formula(rng):
     objects = Objects(boxes, np.array([0, 1]), np.zeros(2, bool), masks)
     scale = WorkingScale(zoom=1, least=30, usual=40, most=80, coarse_trust=1, crop=96, jitter=0.2)
     targets = crop_targets(objects, np.eye(2, 3), scale, rng)
-    votes = rng.normal(0, 0.1, (144, head.vote_channels(2, True))).astype(np.float32)
+    content = head.VoteContent(2, outlines=True)
+    votes = rng.normal(0, 0.1, (144, content.channels)).astype(np.float32)
     votes[:, head.ERRORS] -= 1.3
-    ours = loss.loss_gradient(votes, targets, scale.usual, 2)
+    ours = loss.loss_gradient(votes, targets, scale.usual, content)
 
     every = torch.tensor(votes, requires_grad=True)
     voting, wanted = every[targets.cells], torch.tensor(targets.distances)

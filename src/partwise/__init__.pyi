@@ -93,6 +93,9 @@ from .methods.votes.votes_detector import VotingDetector as VotingDetector
 from .network.pretrained import NetworkUnavailableError as NetworkUnavailableError
 from .plot.annotate import annotate as annotate
 from .plot.explain import explain as explain
+from .quantify.crossings import count_crossings as count_crossings
+from .quantify.measurements import measure as measure
+from .quantify.tracking import track as track
 from .report.check import Check as Check
 from .report.check import check_dataset as check_dataset
 from .report.compare import Entry as Entry

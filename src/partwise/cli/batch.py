@@ -1,4 +1,4 @@
-"""A run of `detect` or `propose`: its outputs are claimed first, and then filled as it goes."""
+"""A run of a command that searches: its outputs are claimed first, and then filled as it goes."""
 
 import functools
 import os
@@ -12,13 +12,23 @@ from typing import Any
 from partwise.cli.claims import PictureNames, claim
 from partwise.cli.console import progress_bars
 from partwise.cli.label_folder import earlier_labels
-from partwise.cli.outputs import Illustrator, Results, Tally, category_ids, write_results
+from partwise.cli.outputs import (
+    CsvOutput,
+    Illustrator,
+    Results,
+    category_ids,
+    tabulating,
+    write_results,
+)
+from partwise.cli.tallies import Tally, TrackingTally
 from partwise.core.dataset import Dataset
 from partwise.core.errors import require, warn
 from partwise.core.ownership import real_path
 from partwise.io.frames import Frame, is_video, read_frames
 from partwise.io.progress import Journal
 from partwise.io.writers import FILE_FORMATS, FOLDER_FORMATS
+from partwise.quantify.crossings import CountingLine
+from partwise.quantify.measurements import check_pixel_size
 
 FORMATS = ("json", "jsonl", *FILE_FORMATS, *FOLDER_FORMATS)
 Search = Callable[[Iterator[Any]], Iterable[Any]]
@@ -43,13 +53,26 @@ class Destinations:
     heat_map: Path | None = None
     counts: Path | None = None
     resume: bool = False
+    table: Path | None = None
+    pixel_size: float | None = None
+    crops: Path | None = None
+    parts: bool = False
+    track: bool = False
+    line: tuple[float, float, float, float] | None = None
 
     def __post_init__(self) -> None:
+        require(self.table or self.pixel_size is None, "--pixel-size is for --table.")
+        check_pixel_size(1 if self.pixel_size is None else self.pixel_size)
+        require(self.draw or not self.parts, "--parts is for --draw.")
+        require(
+            not (self.resume and (self.table or self.crops or self.track)),
+            "--table, --crops, --track and --line need the whole run. Leave out --resume.",
+        )
         require(
             self.journaled or not self.resume, "--resume needs an output whose name ends in .jsonl."
         )
         if self.label_folder:
-            for other in filter(None, [*self.picture_folders, self.counts]):
+            for other in filter(None, [*self.picture_folders, self.counts, self.table]):
                 require(
                     not real_path(other).is_relative_to(real_path(self.label_folder)),
                     f"{other}: the labels need {self.label_folder} to themselves.",
@@ -65,7 +88,7 @@ class Destinations:
 
     @property
     def picture_folders(self) -> list[Path]:
-        return [folder for folder in (self.draw, self.masks, self.heat_map) if folder]
+        return [folder for folder in (self.draw, self.masks, self.heat_map, self.crops) if folder]
 
     @property
     def folders(self) -> list[Path]:
@@ -97,29 +120,52 @@ class Batch:
             self._journal.claim()
         else:
             claim(to.output)
-        claim(to.counts)
+        claim(to.counts, to.table)
         names = PictureNames(paths)
         self._drawn = names.claim(to.draw)
         self._masked = names.claim(to.masks, "_mask")
         self._heated = names.claim(to.heat_map, "-heat")
+        self._cropped, self._earlier_crops = names.claim_crops(to.crops)
+        self._line = CountingLine(to.line) if to.line else None
 
     def run(
         self, search: Search, jobs: int | None, heat_of: Callable[[Any], Any] | None = None
     ) -> Tally:
         """Search every frame that is not done, and write what was asked for."""
         to = self._to
-        illustrator = Illustrator(self._classes, self._drawn, self._masked, self._heated, heat_of)
+        illustrator = Illustrator(
+            self._classes,
+            self._drawn,
+            self._masked,
+            self._heated,
+            self._cropped,
+            heat_of,
+            to.parts,
+            to.line,
+        )
         with ExitStack() as stack:
-            tally = Tally(self._classes, to.counts, stack)
+            counts = CsvOutput(to.counts, stack)
+            tally = Tally(self._classes, counts)
+            if to.track:
+                tally = TrackingTally(self._classes, counts, self._line)
             if self._journal:
                 self._take_up(self._journal, tally)
             remaining = 0 if self._has_video else len(self._pictures) - len(self.done)
             stack.enter_context(progress_bars(remaining))
             ids = category_ids(self._pictures, self._classes)
-            results = _paired(self._frames(), search)
-            results = tally.passing(illustrator.passing(results, jobs))
+            results = tally.passing(self._replacing_crops(_paired(self._frames(), search)))
+            results = illustrator.passing(results, jobs)
+            if to.table:
+                results = tabulating(results, CsvOutput(to.table, stack), to.pixel_size or 1, jobs)
             write_results(results, to.format, to.output, self._classes, ids, self._journal)
         return tally
+
+    def _replacing_crops(self, results: Results) -> Results:
+        """An earlier run may have found more objects, whose crops would pass for this run's."""
+        for result in results:
+            while self._earlier_crops:
+                self._earlier_crops.pop().unlink(missing_ok=True)
+            yield result
 
     def _take_up(self, journal: Journal, tally: Tally) -> None:
         """Count what an interrupted run had finished."""

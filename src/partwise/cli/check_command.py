@@ -19,6 +19,7 @@ def check(
     negatives: params.Negatives = None,
     images: params.Images = None,
     split: params.Split = None,
+    dot_size: params.DotSize = None,
     jobs: params.Jobs = None,
 ) -> None:
     """Say what a data set holds, what is wrong with it, and what training will cost."""
@@ -26,7 +27,13 @@ def check(
 
     with progress_bars():
         found = check_dataset(
-            data, jobs=jobs, images=images, split=split, labels=labels, negatives=negatives
+            data,
+            jobs=jobs,
+            images=images,
+            split=split,
+            labels=labels,
+            negatives=negatives,
+            dot_size=dot_size,
         )
     if as_json:
         print(json.dumps(asdict(found)))

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from partwise.core.errors import require
-from partwise.core.ownership import guard, real_path
+from partwise.core.ownership import guard, real_path, require_writable
 
 _FRAME_NUMBER = re.compile(r"-\d{6,}(?=\.png$)")
+_CROP_NUMBER = re.compile(r"(-\d{6,})?_[\d.]{4,}\.(png|tif)$")
 
 
 def reads_data(data: Path, pictures: Iterable[Path | None]) -> None:
@@ -45,6 +46,26 @@ class PictureNames:
 
     def claim(self, folder: Path | None, ending: str = "") -> dict[Path, Path]:
         """The file in ``folder`` for each source. Subfolders are kept."""
+        targets = self._targets(folder, ending)
+        claim(*targets.values())
+        _check_frames({target.parent for target in targets.values()}, targets)
+        return targets
+
+    def claim_crops(self, folder: Path | None) -> tuple[dict[Path, Path], list[Path]]:
+        """What the crops of each source are named after; and those of an earlier run."""
+        targets = self._targets(folder, "-crop")
+        wanted = set(targets.values())
+        earlier = []
+        for place in {target.parent for target in wanted}:
+            require_writable(place, real_path(place))
+            for file in place.glob("*"):
+                plain_name = _CROP_NUMBER.sub(".png", file.name)
+                if plain_name != file.name and place / plain_name in wanted:
+                    guard().check(file)
+                    earlier.append(file)
+        return targets, earlier
+
+    def _targets(self, folder: Path | None, ending: str) -> dict[Path, Path]:
         from partwise.io.frames import is_video
         from partwise.plot.annotate import JPEG_SUFFIXES
 
@@ -70,8 +91,6 @@ class PictureNames:
             elif not ending and path.suffix.lower() in JPEG_SUFFIXES:
                 suffix = path.suffix
             targets[source] = self._unused(places[path.parent], path.stem + ending, suffix)
-        claim(*targets.values())
-        _check_frames(places.values(), targets)
         return targets
 
     def _unused(self, place: Path, stem: str, suffix: str) -> Path:

@@ -58,7 +58,7 @@ def print_table(titles: list[str], rows: list[list[str]]) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    numbers = (Column(title, justify="right") for title in titles[1:])
+    numbers = (Column(Text(title), justify="right") for title in titles[1:])
     table = Table(titles[0], *numbers, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))

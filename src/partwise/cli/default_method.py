@@ -34,8 +34,12 @@ def default_detector(options: Sequence[str], settings: Sequence[str]) -> str:
     if reasons:
         say(f"Using --method {_HAND_MADE_DETECTOR}, because of {reasons[0]}.")
         return _HAND_MADE_DETECTOR
-    # No other method stands in where it would have to drop a setting, such as --rotate.
-    if hand_made.issuperset(settings) and _lacks_network(_HAND_MADE_DETECTOR):
+    # No other method stands in where it would have to drop a setting, or change its meaning.
+    if (
+        hand_made.issuperset(settings)
+        and "rotate" not in settings
+        and _lacks_network(_HAND_MADE_DETECTOR)
+    ):
         return _HAND_MADE_DETECTOR
     say(f"Using --method {DEFAULT_DETECTOR}, the most accurate detector. --method hog is faster.")
     return DEFAULT_DETECTOR

@@ -20,7 +20,8 @@ Format = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="json, jsonl, or labels: coco, csv, voc, yolo, labelme. Default: by the name.",
+        help="json, jsonl, or labels: coco, csv, cvat, voc, yolo, labelme, yolo-obb, dota, "
+        "rolabelimg. Default: by the name.",
     ),
 ]
 Draw = Annotated[
@@ -32,6 +33,21 @@ Masks = Annotated[
 ]
 Counts = Annotated[
     Path | None, Option(metavar="FILE.csv", help="Write a count for each picture and class.")
+]
+Table = Annotated[
+    Path | None, Option(metavar="FILE.csv", help="Write each object's place, size and intensity.")
+]
+PixelSize = Annotated[
+    float | None, Option(metavar="N", help="For --table: the side of a pixel, in your unit.")
+]
+Crops = Annotated[Path | None, Option(metavar="DIR", help="Write a picture of each object here.")]
+Parts = Annotated[bool, Option("--parts", help="For --draw: also the boxes of the parts.")]
+Track = Annotated[
+    bool, Option("--track", help="Give each object of a video an id, and count it once.")
+]
+Line = Annotated[
+    tuple[float, float, float, float] | None,
+    Option(metavar="X0 Y0 X1 Y1", help="Track, and count the crossings of this line."),
 ]
 Resume = Annotated[
     bool, Option("--resume", help="Go on with the .jsonl output of an interrupted run.")
@@ -54,9 +70,15 @@ def detect(
     output: Output = None,
     format: Format = None,
     draw: Draw = None,
+    parts: Parts = False,
     heat_map: HeatMap = None,
     masks: Masks = None,
     counts: Counts = None,
+    table: Table = None,
+    pixel_size: PixelSize = None,
+    crops: Crops = None,
+    track: Track = False,
+    line: Line = None,
     resume: Resume = False,
     threshold: Threshold = None,
     region: Region = None,
@@ -88,7 +110,19 @@ def detect(
     which: dict[str, Any] = {"threshold": threshold, "max_detections": max_detections}
     which |= {"min_neighbours": min_neighbours}
     destinations = Destinations(
-        output, choose_format(format, output), draw, masks, heat_map, counts, resume
+        output,
+        choose_format(format, output),
+        draw,
+        masks,
+        heat_map,
+        counts,
+        resume,
+        table=table,
+        pixel_size=pixel_size,
+        crops=crops,
+        parts=parts,
+        track=track or bool(line),
+        line=line,
     )
     guard().reads([find_model(model)])
     pictures = params.read_sources(sources, images, split, destinations.folders)
@@ -100,9 +134,11 @@ def detect(
             jobs,
             heat_of=lambda image: detector.heat_map(image, **where),
         )
-    found = ", ".join(f"{tally.objects[label]} {label}" for label in detector.classes_)
     earlier = f", of which {len(batch.done)} had been done" if batch.done else ""
-    say(f"Found {found} in {counted(tally.pictures, 'picture')}{earlier}.")
+    if detector.nominal_:
+        say("The model learned from dots: its boxes' sizes are nominal, and are not measured.")
+    for sentence in tally.summary(earlier):
+        say(sentence)
 
 
 def _run_digest(model: Path, *settings: Any) -> str:

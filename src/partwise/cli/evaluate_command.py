@@ -8,11 +8,13 @@ from typer import Option
 from partwise.cli import params
 from partwise.cli.claims import claim
 from partwise.cli.classify_command import report_classes
-from partwise.cli.console import counted, print_table, progress_bars, say
+from partwise.cli.console import counted, print_table, printable, progress_bars, say
 from partwise.core.ownership import guard
 
 if TYPE_CHECKING:
     from partwise.evaluate.detection import Evaluation
+
+_MOST_CONFUSED = 12  # classes, whose confusion matrix still fits a terminal
 
 
 def evaluate(
@@ -26,6 +28,8 @@ def evaluate(
     negatives: params.Negatives = None,
     images: params.Images = None,
     split: params.Split = None,
+    dot_size: params.DotSize = None,
+    turned: params.Turned = False,
     min_size: params.MinSize = None,
     max_size: params.MaxSize = None,
     scale_step: params.ScaleStep = None,
@@ -43,7 +47,9 @@ def evaluate(
 
     loaded = load_for(model, "detect", "classify")
     params.apply_exact(loaded, exact)
-    dataset = params.read_data(data, images, split, labels, negatives, params.TEST_SPLITS)
+    dataset = params.read_data(
+        data, images, split, labels, negatives, params.TEST_SPLITS, dot_size=dot_size, turned=turned
+    )
     guard().reads([model])
     claim(report)
     search: dict[str, Any] = {"min_size": min_size, "max_size": max_size}
@@ -75,12 +81,20 @@ def evaluate(
 
 
 def report_figures(evaluation: "Evaluation", how: str) -> None:
-    from partwise.evaluate.detection import figure_table, spell_thresholds
+    from partwise.core.dataset import are_dots
+    from partwise.evaluate.detection import NOTHING, figure_table, spell_thresholds
 
     print(f"{how} {counted(evaluation.pictures, 'picture')}.")
     print_table(*figure_table(evaluation))
     print("AP is COCO's, over IoU 0.5 to 0.95. EER: equal error rate. miss: log-average miss rate.")
     thresholds = spell_thresholds(evaluation.thresholds)
-    print(f"Precision, recall and F1 are at the model's threshold, {thresholds}.")
+    print(f"Precision, recall, F1 and the counts are at the model's threshold, {thresholds}.")
+    if are_dots(evaluation.samples) or any(found.nominal for found in evaluation.found):
+        print("With dots, a detection is right if its centre lies within half the object's size.")
+    if 1 < len(evaluation.classes) <= _MOST_CONFUSED:
+        names = [*evaluation.classes, NOTHING]
+        rows = zip(names, evaluation.confusion.tolist(), strict=True)
+        titles = ["true \\ found", *map(printable, names)]
+        print_table(titles, [[name, *map(str, counts)] for name, counts in rows])
     if any(figures.objects == 0 for figures in evaluation.classes.values()):
         print("A class without objects had false positives, which count against precision and F1.")

@@ -1,17 +1,21 @@
-"""Where `detect` and `propose` put their results. Each picture's are written and then forgotten."""
+"""Where the commands that search put their results. Each picture's are then forgotten."""
 
+import io
 import itertools
 import json
-from collections import Counter
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
 from partwise.cli import params
 from partwise.cli.label_folder import replacing_labels
-from partwise.core.dataset import Dataset
+from partwise.core.dataset import Dataset, ImageLike
 from partwise.core.detections import Detections
 from partwise.core.errors import warn
 from partwise.core.files import replacing
@@ -21,8 +25,10 @@ from partwise.io.frames import Frame, is_video, writing_video
 from partwise.io.progress import Journal
 from partwise.io.results import json_pieces, result_rows
 from partwise.io.writers import FOLDER_FORMATS, csv_line, write_dataset
-from partwise.plot.annotate import annotate, numbered_masks, save_picture
+from partwise.plot.annotate import annotate, draw_counting_line, numbered_masks, save_picture
 from partwise.plot.heat_overlay import overlay_heat
+from partwise.quantify.cutouts import cut_out
+from partwise.quantify.measurements import measure
 
 Results = Iterator[tuple[Frame, Detections]]
 
@@ -95,32 +101,63 @@ def _printing() -> Iterator[Callable[[dict[str, Any]], None]]:
     yield lambda entry: print(json.dumps(entry), flush=True)
 
 
-class Tally:
-    """The number of objects of each class, in all and, in a CSV file, in each picture."""
+class CsvOutput:
+    """A table that replaces an earlier file only once it has something to say."""
 
-    def __init__(self, classes: Sequence[str], path: Path | None, stack: ExitStack) -> None:
-        self.classes = classes
-        self.pictures = 0
-        self.objects = Counter[str]()
-        self._path = path
+    def __init__(self, path: Path | None, stack: ExitStack) -> None:
+        self.path = path
         self._stack = stack
         self._stream: Any = None
 
-    def add(self, name: str, number: int | None, labels: Iterable[str]) -> None:
-        counts = Counter(labels)
-        self.pictures += 1
-        self.objects += counts
-        if self._path:
-            lines = [csv_line(name, number, label, counts[label]) for label in self.classes]
-            if self._stream is None:
-                self._stream = self._stack.enter_context(replacing(self._path))
-                lines.insert(0, csv_line("file_name", "frame", "label", "count"))
-            self._stream.write("".join(lines).encode(errors="surrogateescape"))
+    def add(self, titles: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        if not self.path:
+            return
+        lines = [csv_line(*row) for row in rows]
+        if self._stream is None:
+            self._stream = self._stack.enter_context(replacing(self.path))
+            lines.insert(0, csv_line(*titles))
+        self._stream.write("".join(lines).encode(errors="surrogateescape"))
 
-    def passing(self, results: Results) -> Results:
-        for frame, found in results:
-            self.add(frame.sample.name, frame.number, found.labels.tolist())
-            yield frame, found
+
+def tabulating(results: Results, table: CsvOutput, pixel_size: float, jobs: int | None) -> Results:
+    """Add a row for each object."""
+
+    def measured(result: tuple[Frame, Detections]) -> tuple[Frame, Detections, dict[str, Any]]:
+        return *result, measure(result[0].image, result[1], pixel_size=pixel_size)
+
+    for frame, found, columns in parallel_map(measured, results, jobs):
+        cells = (map(_as_cell, column.tolist()) for column in columns.values())
+        rows = ((frame.sample.name, frame.number, *row) for row in zip(*cells, strict=True))
+        table.add(("file_name", "frame", *columns), rows)
+        yield frame, found
+
+
+def _as_cell(value: Any) -> Any:
+    """Seven digits, whatever the unit. What could not be measured stays empty."""
+    if isinstance(value, float):
+        return None if math.isnan(value) else float(f"{value:.7g}") + 0.0
+    return value
+
+
+def save_crops(image: ImageLike, found: Detections, target: Path) -> None:
+    """Each is named ``target`` and its id. A PNG file cannot hold every picture's values."""
+    ids = range(1, len(found) + 1) if found.ids is None else found.ids.tolist()
+    glimpses = itertools.count(1)
+    for number, planes in zip(ids, cut_out(image, found), strict=True):
+        path = target.with_stem(f"{target.stem}_{number or f'0.{next(glimpses)}':0>4}")
+        pixels = planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)
+        if planes.dtype == np.uint8 and len(planes) in (1, 3):
+            save_picture(Image.fromarray(np.ascontiguousarray(pixels)), path)
+            continue
+        import tifffile
+
+        kind = "rgb" if len(planes) == 3 else "minisblack"
+        content = io.BytesIO()
+        tifffile.imwrite(
+            content, pixels, photometric=kind, planarconfig="contig" if len(planes) > 1 else None
+        )
+        with replacing(path.with_suffix(".tif")) as stream:
+            stream.write(content.getvalue())
 
 
 @dataclass(frozen=True)
@@ -131,7 +168,10 @@ class Illustrator:
     drawn: dict[Path, Path]
     masked: dict[Path, Path]
     heated: dict[Path, Path]
+    cropped: dict[Path, Path]
     heat_of: Callable[[Any], Any] | None
+    parts: bool
+    line: Sequence[float] | None
 
     def _illustrate(self, result: tuple[Frame, Detections]) -> tuple[Frame, Detections, Any]:
         frame, found = result
@@ -139,7 +179,9 @@ class Illustrator:
         image = frame.sample.image
         source = frame.source or Path()
         if source in self.drawn:
-            picture = annotate(image, found, self.classes)
+            picture = annotate(image, found, self.classes, parts=self.parts)
+            if self.line:
+                draw_counting_line(picture, self.line)
             if not is_video(source):
                 save_picture(picture, _numbered(self.drawn[source], frame))
         if source in self.masked:
@@ -148,10 +190,12 @@ class Illustrator:
         if source in self.heated and self.heat_of:
             heat = overlay_heat(image, self.heat_of(image))
             save_picture(heat, _numbered(self.heated[source], frame))
+        if source in self.cropped:
+            save_crops(image, found, _numbered(self.cropped[source], frame))
         return frame, found, picture if is_video(source) else None
 
     def passing(self, results: Results, jobs: int | None) -> Results:
-        if not (self.drawn or self.masked or self.heated):
+        if not (self.drawn or self.masked or self.heated or self.cropped):
             yield from results
             return
         done = parallel_map(self._illustrate, results, jobs)

@@ -58,6 +58,11 @@ Labels = Annotated[
 Negatives = Annotated[
     Path | None, Option(metavar="DIR", help="Pictures without any of the objects.")
 ]
+DotSize = Annotated[
+    float | None,
+    Option(metavar="PX", help="For dots: the objects' diameter. Default: told from the pictures."),
+]
+Turned = Annotated[bool, Option("--turned", help="Take a turned box from each object's mask.")]
 Network = Annotated[
     Path | None,
     Option(
@@ -113,6 +118,7 @@ def read_data(
     labels: list[str] | None,
     negatives: Path | None,
     usual_splits: Sequence[str],
+    **shapes: Any,
 ) -> "Dataset":
     """Read DATA. A folder with splits is not read whole, which would mix training and test."""
     from partwise.io.datasets import list_splits, read_dataset
@@ -123,7 +129,9 @@ def read_data(
             say(f"Using the split '{split}'; --split chooses among {', '.join(list(splits)[:8])}.")
     require_folder(negatives, "--negatives")
     require_folder(images, "--images")
-    dataset = read_dataset(data, images=images, split=split, labels=labels, negatives=negatives)
+    dataset = read_dataset(
+        data, images=images, split=split, labels=labels, negatives=negatives, **shapes
+    )
     reads_data(data, (sample.path for sample in dataset))
     return dataset
 

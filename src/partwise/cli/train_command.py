@@ -31,6 +31,8 @@ def train(
     negatives: params.Negatives = None,
     images: params.Images = None,
     split: params.Split = None,
+    dot_size: params.DotSize = None,
+    turned: params.Turned = False,
     mirror: Annotated[
         bool | None,
         Option(
@@ -42,7 +44,7 @@ def train(
         str | None,
         Option(
             metavar="auto|none|quarter|any",
-            help="For votes: how training pictures are turned. Default: told from the labels.",
+            help="any finds objects at every angle. Default: told from the labels.",
         ),
     ] = None,
     network: params.Network = None,
@@ -69,7 +71,7 @@ def train(
     ] = None,
     motion: Annotated[
         bool,
-        Option("--motion", help="DATA is a folder of frames of a fixed camera: learn what moves."),
+        Option("--motion", help="DATA is a fixed camera's video, or frames: learn what moves."),
     ] = False,
     topics: Annotated[
         int | None, Option(min=2, max=1000, metavar="N", help="For plsa and lda. Default: 40.")
@@ -92,19 +94,27 @@ def train(
 ) -> None:
     """Learn a detector or a classifier from labelled pictures."""
     from partwise.cli.setting_parser import parse_regions, parse_settings
-    from partwise.io.folders import read_motion
+    from partwise.io.footage import read_motion
     from partwise.training.crops import are_class_folders
 
     known = [*DETECTORS, *CLASSIFIERS]
     require(method in (None, *known), f"There is no method {method!r}; choose {', '.join(known)}.")
     if motion:
-        params.refuse_unused("--motion takes no {}.", images=images, split=split)
-        params.require_folder(data, "--motion")
+        params.refuse_unused("--motion takes no {}.", images=images, split=split, dot_size=dot_size)
         params.require_folder(negatives, "--negatives")
-        dataset = read_motion(data, labels, negatives)
+        dataset = read_motion(data, labels, negatives, turned)
         reads_data(data, (sample.path for sample in dataset))
     else:
-        dataset = params.read_data(data, images, split, labels, negatives, params.TRAINING_SPLITS)
+        dataset = params.read_data(
+            data,
+            images,
+            split,
+            labels,
+            negatives,
+            params.TRAINING_SPLITS,
+            dot_size=dot_size,
+            turned=turned,
+        )
     claim_model(output)
     if method is None:
         dataset = params.for_default_method(dataset, labels, negatives)
@@ -121,7 +131,7 @@ def train(
         )
         require(not (parts or settings or layout), "--part, --set and --layout are for detectors.")
         require(mirror is None, "--mirror and --no-mirror are for detectors.")
-        params.refuse_unused("{} is for --method votes.", rotate=rotate)
+        params.refuse_unused("{} is for detectors.", rotate=rotate)
         with params.connected(scheduler):
             train_classifier(
                 dataset.labelled(),
@@ -148,7 +158,7 @@ def train(
     if method == "votes":
         require(not published, "--method votes follows no one paper, so it takes no --published.")
     else:
-        params.refuse_unused(f"--method {method} takes no {{}}.", rotate=rotate, network=network)
+        params.refuse_unused(f"--method {method} takes no {{}}.", network=network)
     build = class_of(method).published if published else class_of(method)
     model = build(**parse_settings(class_of(method), chosen, settings or []))
     model = class_of("layout")(model) if layout else model
@@ -168,6 +178,10 @@ def _train_detector(
         f"Trained in {time.perf_counter() - start:.1f} s and wrote {output}. Its threshold is "
         f"{spell_thresholds(model.thresholds_)}."
     )
+    if model.nominal_:
+        say("It learned from dots, so it counts and places objects. Its boxes' sizes are nominal.")
+    if model.turning_ == "searched":
+        say("It searches every angle, which takes many times as long. --angles narrows that.")
     if model.suspects_:
         say(f"Possibly unlabelled: {counted(len(model.suspects_), 'place')}. The likeliest:")
     for suspect in model.suspects_[:_SUSPECTS_SHOWN]:

@@ -80,12 +80,28 @@ def bounds(points: Doubles) -> Doubles:
     return np.concatenate([points.min(axis=1), points.max(axis=1)], axis=-1)
 
 
-def enclosing_box(box: ArrayLike, degrees: float) -> list[float]:
-    """The upright box around one that is turned about its centre, in either direction."""
-    boxes = np.array([box], np.float64)
-    if degrees:
-        boxes = bounds(turned_corners(boxes, np.array([degrees])))
-    return boxes[0].tolist()
+def from_corners(points: Doubles) -> tuple[Doubles, Doubles]:
+    """The inverse of `turned_corners`. A four-sided shape gives a rectangle of about its area."""
+    across = (points[:, 1] - points[:, 0] + points[:, 2] - points[:, 3]) / 2
+    down = (points[:, 3] - points[:, 0] + points[:, 2] - points[:, 1]) / 2
+    widths = np.hypot(across[:, 0], across[:, 1])
+    area = np.abs(across[:, 0] * down[:, 1] - across[:, 1] * down[:, 0])
+    extents = np.column_stack([widths, area / np.maximum(widths, 1e-12)])
+    degrees = np.degrees(np.arctan2(-across[:, 1], across[:, 0]))
+    return around(points.mean(axis=1), extents), wrapped(degrees)
+
+
+def wrapped(degrees: Doubles, period: float = 360) -> Doubles:
+    """The equal angles in (-period / 2, period / 2]."""
+    return period / 2 - (period / 2 - degrees) % period
+
+
+def laid_lengthwise(boxes: Doubles, degrees: Doubles, tall: bool) -> tuple[Doubles, Doubles]:
+    """The same turned boxes, all at least as wide as they are high, or else all ``tall``."""
+    extents = sizes(boxes)
+    crosswise = (extents[:, 1] > extents[:, 0]) != tall
+    extents = np.where(crosswise[:, None], extents[:, ::-1], extents)
+    return around(centres(boxes), extents), wrapped(degrees + 90 * crosswise)
 
 
 def intersections(left: Doubles, right: Doubles) -> Doubles:

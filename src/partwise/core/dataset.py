@@ -14,10 +14,11 @@ from numpy.typing import ArrayLike, NDArray
 from PIL.Image import Image
 
 from partwise.core.arrays import Bools, Doubles
-from partwise.core.boxes import Size, as_boxes, clip, sizes
+from partwise.core.boxes import Size, around, as_boxes, bounds, clip, from_corners, sizes
 from partwise.core.errors import require, warn
 
 ImageLike = str | os.PathLike[str] | Image | NDArray[Any]
+UNSIZED_DOT = 0.5  # the side of a dot's box, until the objects' size is known
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -29,7 +30,7 @@ class Sample:
     image : path, PIL image or array
         A file is not read until it is needed.
     boxes : array of shape (n, 4), default none
-        ``x0, y0, x1, y1`` in the upright picture.
+        ``x0, y0, x1, y1`` in the upright picture. Default: around any ``corners`` or ``dots``.
     labels : n strings, or one for all, default "object"
         The classes.
     ignore : n booleans, or one for all, default False
@@ -42,6 +43,10 @@ class Sample:
         The ``x, y`` of the pixel at each of an object's landmarks; NaN where it has no label.
     point_names : k strings, optional
         Default: their numbers.
+    corners : array of shape (n, 4, 2), optional
+        Turned boxes, clockwise from each object's own top left. ``angles`` follows from them.
+    dots : array of shape (n, 2), optional
+        The ``x, y`` of each object, if that is all that was marked. Its box is then only nominal.
     name : str, optional
         What the annotation file calls the picture. Default: its path.
     image_id : int or str, optional
@@ -61,6 +66,8 @@ class Sample:
     outlines: Sequence[Callable[[], Bools]] | None = field(repr=False)
     points: Doubles = field(repr=False)
     point_names: tuple[str, ...] = field(repr=False)
+    corners: Doubles | None = field(repr=False)
+    dots: Doubles | None = field(repr=False)
     name: str
     image_id: int | str | None
 
@@ -75,11 +82,19 @@ class Sample:
         outlines: Iterable[Callable[[], Bools] | ArrayLike] | None = None,
         points: ArrayLike | None = None,
         point_names: Iterable[str] | None = None,
+        corners: ArrayLike | None = None,
+        dots: ArrayLike | None = None,
         name: str | None = None,
         image_id: int | str | None = None,
     ) -> None:
         name = name or name_of(image)
         boxes = as_boxes(boxes, f"{name}: boxes")
+        corners = _as_places(corners, f"{name}: corners", len(boxes), 4, 2)
+        dots = _as_places(dots, f"{name}: dots", len(boxes), 2)
+        if not len(boxes) and corners is not None:
+            boxes = bounds(corners)
+        elif not len(boxes) and dots is not None:
+            boxes = around(dots, np.full(dots.shape, UNSIZED_DOT))
         columns = {
             "labels": np.asarray(labels, str),
             "ignore": np.asarray(ignore, bool),
@@ -100,7 +115,7 @@ class Sample:
                 f"{name}: there are {len(boxes)} boxes but {len(outlines)} masks.",
             )
         places, titles = _as_landmarks(points, point_names, len(boxes), name)
-        vars(self).update(points=places, point_names=titles)
+        vars(self).update(points=places, point_names=titles, corners=corners, dots=dots)
         vars(self).update(
             columns, image=image, boxes=boxes, outlines=outlines, name=name, image_id=image_id
         )
@@ -114,6 +129,18 @@ class Sample:
     def masks(self) -> Bools | None:
         """One mask for each box, in shape (n, height, width), decoded now; or None."""
         return np.stack([outline() for outline in self.outlines]) if self.outlines else None
+
+    @property
+    def angles(self) -> Doubles:
+        """Degrees by which each box is turned, counter-clockwise as seen."""
+        return self.turned_boxes[1]
+
+    @property
+    def turned_boxes(self) -> tuple[Doubles, Doubles]:
+        """Each box as it is before its turn, and its angle."""
+        if self.corners is None:
+            return self.boxes, np.zeros(len(self.boxes))
+        return from_corners(self.corners)
 
     def objects(self, label: str) -> Doubles:
         """The boxes of a class, without the ignored ones.
@@ -162,6 +189,8 @@ class Sample:
             poses=self.poses[chosen],
             outlines=outlines,
             points=self.points[chosen],
+            corners=None if self.corners is None else self.corners[chosen],
+            dots=None if self.dots is None else self.dots[chosen],
         )
 
     def tidy(self, size: Size, places: Sequence[str] = ()) -> Self:
@@ -194,6 +223,16 @@ class Sample:
                 f"area inside the {size[0]}x{size[1]} picture. It was left out."
             )
         return replace(self, boxes=boxes).keep(usable)
+
+
+def _as_places(values: ArrayLike | None, what: str, boxes: int, *shape: int) -> Doubles | None:
+    if values is None:
+        return None
+    places = np.array(values, np.float64)
+    places = places if places.size else places.reshape(0, *shape)
+    wanted = (boxes or len(places), *shape)
+    require(places.shape == wanted, f"{what} has shape {places.shape}, but {wanted} is needed.")
+    return places
 
 
 def _as_landmarks(
@@ -314,6 +353,11 @@ class Dataset(Sequence[Sample]):
             )
         kept = (sample.keep(np.isin(sample.labels, wanted)) for sample in self)
         return Dataset(kept, self.category_ids)
+
+
+def are_dots(samples: Iterable[Sample]) -> bool:
+    """Whether most objects were marked by dots."""
+    return sum(len(sample.boxes) * (-1 if sample.dots is None else 1) for sample in samples) > 0
 
 
 def name_of(image: ImageLike) -> str:

@@ -2,18 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from partwise.core.arrays import Bools, Doubles, Floats, objects
-from partwise.core.boxes import Size, as_boxes
+from partwise.core.arrays import Bools, Doubles, Floats, Ints, objects
+from partwise.core.boxes import Size, as_boxes, centres
 from partwise.core.dataset import ImageLike, Sample
-from partwise.core.errors import require
+from partwise.core.errors import PartwiseError, require
 from partwise.core.soft_mask import SoftMask
+
+_OF_THE_WHOLE = "classes", "nominal"  # the fields that have no entry for each object
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +31,8 @@ class Detections:
     labels : (n,) strings
         The classes.
     angles, corners : (n,) and (n, 4, 2) floats, or None
-        After a search over angles: degrees counter-clockwise as seen, and the corners of the
-        turned box, clockwise from the object's own top left. ``boxes`` then encloses the corners.
+        For turned boxes: degrees counter-clockwise as seen, and the corners, clockwise from the
+        object's own top left. ``boxes`` then encloses the corners.
     figures : (n,) `SoftMask` objects, or None
         Outlines in little memory. `masks` and `confidence` spell them out for the whole picture.
     voters : (n,) arrays, or None
@@ -39,6 +41,12 @@ class Detections:
         Such as "left" and "right".
     parts : (n, k, 4) or (n, k, 2) floats, or None
         The box of each part, or each point's ``x, y``; not clipped. NaN marks one that is absent.
+    ids : (n,) ints, or None
+        From `track`: the same for an object in every frame, and 0 for a mere glimpse.
+    classes : tuple of str, default ()
+        All that the model knows, in its order.
+    nominal : bool, default False
+        Whether the model learned from dots, so that the boxes tell places but no sizes.
 
     Examples
     --------
@@ -56,6 +64,9 @@ class Detections:
     voters: NDArray[np.object_] | None = None
     poses: NDArray[np.str_] | None = None
     parts: Doubles | None = None
+    ids: Ints | None = None
+    classes: tuple[str, ...] = ()
+    nominal: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "boxes", as_boxes(self.boxes))
@@ -85,7 +96,8 @@ class Detections:
         return np.array([spell(soft_mask) for soft_mask in self.figures])
 
     def _columns(self) -> dict[str, Any]:
-        columns = {column.name: getattr(self, column.name) for column in fields(self)}
+        names = (column.name for column in fields(self) if column.name not in _OF_THE_WHOLE)
+        columns = {name: getattr(self, name) for name in names}
         return {name: column for name, column in columns.items() if column is not None}
 
     def __len__(self) -> int:
@@ -93,7 +105,7 @@ class Detections:
 
     def __getitem__(self, index: Any) -> Self:
         rows = np.atleast_1d(np.arange(len(self))[index])
-        return type(self)(**{name: column[rows] for name, column in self._columns().items()})
+        return replace(self, **{name: column[rows] for name, column in self._columns().items()})
 
     def moved(self, corner: tuple[int, int], size: Size) -> Self:
         """Move the detections from a part of a picture into the whole one.
@@ -125,7 +137,7 @@ class Detections:
             )
         if self.voters is not None:
             columns["voters"] = objects(voters + shift * [1, 1, 0, 0] for voters in self.voters)
-        return type(self)(**columns)
+        return replace(self, **columns)
 
     def as_sample(self, image: ImageLike, **names: Any) -> Sample:
         """The detections as labels of their picture, to be written, corrected and trained on.
@@ -151,7 +163,45 @@ class Detections:
         poses = "" if self.poses is None else self.poses
         points = self.parts if self.parts is not None and self.parts.shape[2] == 2 else None
         return Sample(
-            image, self.boxes, self.labels, poses=poses, outlines=outlines, points=points, **names
+            image,
+            self.boxes,
+            self.labels,
+            poses=poses,
+            outlines=outlines,
+            points=points,
+            corners=self.corners,
+            dots=centres(self.boxes) if self.nominal else None,
+            **names,
+        )
+
+    def to_supervision(self) -> Any:
+        """Hand the detections over to the supervision library, which you install yourself.
+
+        Returns
+        -------
+        supervision.Detections
+            With any masks and track ids. Its ``class_id`` counts through ``classes``, and its
+            ``data`` has "class_name" and, for turned boxes, "xyxyxyxy".
+
+        Examples
+        --------
+        >>> found = pw.Detections([[0, 0, 9, 9]], [0.9], ["cat"])
+        >>> found.to_supervision().class_id  # doctest: +SKIP
+        array([0])
+        """
+        try:
+            import supervision
+        except ImportError as error:
+            raise PartwiseError("This needs supervision: pip install supervision") from error
+        classes = list(dict.fromkeys([*self.classes, *sorted(self.counts())]))
+        turned = {} if self.corners is None else {"xyxyxyxy": self.corners}
+        return supervision.Detections(
+            xyxy=self.boxes.astype(np.float32),
+            mask=self.masks if len(self) else None,
+            confidence=self.scores.astype(np.float32),
+            class_id=np.array([classes.index(label) for label in self.labels], int),
+            tracker_id=self.ids,
+            data={"class_name": self.labels, **turned},
         )
 
     def counts(self) -> dict[str, int]:

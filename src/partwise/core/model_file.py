@@ -64,6 +64,8 @@ class ModelFile:
         values = dict(apart or {})
         for field in saved_fields(kind):
             name = self.prefix + field.name
+            if not field.shape and field.optional and field.name not in (entry or {}):
+                continue
             if not field.shape:
                 values[field.name] = convert(name, (entry or {})[field.name], field.kind)
             elif field.shape.in_header:

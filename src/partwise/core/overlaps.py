@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from partwise.core.arrays import Doubles, Ints
+from partwise.core.arrays import Bools, Doubles, Ints
 from partwise.core.boxes import iou
 
 _BLOCK = 1 << 15  # pairs that are measured at once; any such size gives the same result
@@ -21,6 +21,26 @@ class Overlaps(NamedTuple):
 
     def swapped(self) -> "Overlaps":
         return Overlaps(self.right, self.left, self.values)
+
+    def where(self, wanted: Bools) -> "Overlaps":
+        return Overlaps(self.left[wanted], self.right[wanted], self.values[wanted])
+
+    def best_pairing(self) -> "Overlaps":
+        """The pairs with the greatest sum of positive values, in which no box stands twice."""
+        lefts, rows = np.unique(self.left, return_inverse=True)
+        rights, columns = np.unique(self.right, return_inverse=True)
+        if len(lefts) == len(rights) == len(rows):
+            return self
+        from scipy.sparse import csr_array
+        from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+
+        # The solver must pair every left box, so each has a spare partner that is worth nothing.
+        # It takes a weight of 0 for no edge, so all weights are raised by 1.
+        spares = np.arange(len(lefts))
+        places = np.array([[*rows, *spares], [*columns, *(len(rights) + spares)]], np.int32)
+        weights = csr_array((np.append(self.values, 0 * spares) + 1, tuple(places)))
+        _, partners = min_weight_full_bipartite_matching(weights, maximize=True)
+        return self.where(partners[rows] == columns)
 
     def best_of_left(self) -> "Overlaps":
         """Each left box's pair of the greatest overlap, in the order of the left boxes."""

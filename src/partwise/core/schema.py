@@ -64,7 +64,10 @@ _COMPARISONS = {
 
 
 class Field(NamedTuple):
-    """One saved field of a record. For an array, ``kind`` is its dtype."""
+    """One saved field of a record. For an array, ``kind`` is its dtype.
+
+    An array that may be None is ``optional``, and so is a plain value that has a default.
+    """
 
     name: str
     kind: Any
@@ -85,7 +88,7 @@ def saved_fields(record: type) -> list[Field]:
             array_type = options[0] if optional else hint.__origin__
             fields.append(Field(name, get_args(get_args(array_type)[-1])[0], shape, optional))
         elif APART not in marks:
-            fields.append(Field(name, hint, None, False))
+            fields.append(Field(name, hint, None, hasattr(record, name)))
     return fields
 
 

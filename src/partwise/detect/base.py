@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats
-from partwise.core.dataset import Dataset, ImageLike, Sample, name_of
+from partwise.core.dataset import Dataset, ImageLike, Sample, are_dots, name_of
 from partwise.core.detections import Detections
 from partwise.core.digests import picture_digests
-from partwise.core.errors import PictureError, require, require_fitted
+from partwise.core.errors import PictureError, require, require_fitted, warn
 from partwise.core.files import PathLike
 from partwise.core.methods import stage_class
 from partwise.core.model_file import ModelFile
@@ -20,11 +20,13 @@ from partwise.core.workers import on_cluster, parallel_map, single_threaded_alge
 from partwise.detect.candidates import Candidates
 from partwise.detect.ending import Ending
 from partwise.detect.heat import FAINTEST, spot_map
-from partwise.detect.options import SearchOptions
-from partwise.detect.region import searched_part
+from partwise.detect.options import SearchOptions, check_angles
+from partwise.detect.region import mostly_inside, searched_part
 from partwise.detect.saving import read_common, write_common
 from partwise.detect.scoring import ClassRule, Suspect
 from partwise.detect.stage import Stage
+from partwise.detect.standing import stand_upright
+from partwise.detect.turning import EIGHTHS, Turning, have_turned_boxes, lie_every_way
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.samples import decodable, map_pictures, readable
 
@@ -42,6 +44,8 @@ class Detector(Configurable, ABC):
 
     Parameters
     ----------
+    rotate : {"auto", "none", "any"}, default "auto"
+        "any" finds objects at every angle, by learning them upright and searching all angles.
     stages : tuple of {"rescore", "outline", "landmarks"}, default ()
         Further steps to learn after the method's own, in order.
 
@@ -59,6 +63,11 @@ class Detector(Configurable, ABC):
         Places in the training pictures that may lack a label, likeliest first.
     training_digests_ : frozenset of str
         By which evaluation knows the training pictures again.
+    turning_ : {"upright", "searched", "any", "predicted"}
+        Whether it finds upright objects, searches all angles by default, or finds objects at any
+        angle at once: in upright boxes, or in turned ones.
+    nominal_ : bool
+        Whether it learned from dots, so that its boxes tell places but no sizes.
 
     Examples
     --------
@@ -68,7 +77,9 @@ class Detector(Configurable, ABC):
 
     method: ClassVar[str]
     groups_windows: ClassVar[bool] = False
+    searches_angles: ClassVar[bool] = True
 
+    rotate: Literal["auto", "none", "any"] = "auto"
     stages: tuple[StageName, ...] = ()
 
     def __post_init__(self) -> None:
@@ -81,6 +92,22 @@ class Detector(Configurable, ABC):
         self.stages_: tuple[Stage, ...] = ()
         self.suspects_: Sequence[Suspect] = ()
         self.training_digests_: frozenset[str] = frozenset()
+        self.turning_: Turning = "upright"
+        self.nominal_ = False
+
+    def _orient(self, samples: Dataset) -> Dataset:
+        """Set ``turning_``, and return the samples to learn from."""
+        wants_any = self.rotate == "any"
+        if not self.searches_angles:
+            require(not wants_any, f"The {self.method} method cannot learn every angle.")
+        elif wants_any and have_turned_boxes(samples):
+            self.turning_ = "searched"
+            return stand_upright(samples)
+        elif lie_every_way(samples, EIGHTHS):
+            self.turning_ = "any"
+        elif wants_any:
+            self.turning_ = "searched"
+        return samples
 
     @abstractmethod
     def _fit(self, samples: Dataset, jobs: int | None) -> None:
@@ -164,10 +191,12 @@ class Detector(Configurable, ABC):
         for name in self.stages:
             stage_class(name).require_labels(samples, samples.counts())
         self._forget()
+        self.nominal_ = are_dots(samples)
         with on_cluster(client), single_threaded_algebra():
-            self._fit(samples, jobs)
+            lessons = self._orient(samples)
+            self._fit(lessons, jobs)
             for name in self.stages:
-                self.stages_ += (stage_class(name).learn(self, samples, jobs),)
+                self.stages_ += (stage_class(name).learn(self, lessons, jobs),)
         self.training_digests_ = frozenset(picture_digests(samples, jobs))
         return self
 
@@ -198,7 +227,8 @@ class Detector(Configurable, ABC):
         scale_step : float, optional
             The ratio between neighbouring sizes that are tried. Larger is faster.
         angles : (float, float), optional
-            Also search rotations in this range of degrees, counter-clockwise as seen.
+            Also search rotations in this range of degrees, counter-clockwise as seen. A model
+            whose training objects lay at every angle needs none, and takes none.
         region : (x0, y0, x1, y1), optional
             Search this part of the picture alone.
         max_detections : int, optional
@@ -231,11 +261,11 @@ class Detector(Configurable, ABC):
             min_size=min_size,
             max_size=max_size,
             scale_step=scale_step,
-            angles=angles,
+            angles=self._angles_to_search(angles),
             max_detections=max_detections,
             jobs=jobs,
         )
-        ending = self._ending(search)
+        ending = replace(self._ending(search), turned=self.turning_ == "predicted")
         if threshold is None:
             ending = replace(ending, thresholds=[self.thresholds_[name] for name in self.classes_])
         image = getattr(image, "image", image)
@@ -246,6 +276,16 @@ class Detector(Configurable, ABC):
             raise PictureError(f"{name_of(image)}: {error}") from error
         return found if region is None else found.moved(corner, whole_size)
 
+    def _angles_to_search(self, angles: tuple[float, float] | None) -> tuple[float, float] | None:
+        if angles is None:
+            return (-180, 180) if self.turning_ == "searched" else None
+        if self.turning_ in ("upright", "searched"):
+            return angles
+        check_angles(angles)
+        # Turned searches would add nothing but false positives, and boxes that are too large.
+        warn("This model learned objects at every angle, so one upright search finds them all.")
+        return 0, 0
+
     def _ending(self, search: SearchOptions) -> Ending:
         return Ending(self.rules_, [search.threshold] * len(self.rules_), search)
 
@@ -255,7 +295,7 @@ class Detector(Configurable, ABC):
             found = found[:0]
         for stage in self.stages_:
             found = stage.describe(picture, found, search)
-        return ending.report(found, self.classes_, picture.size)
+        return replace(ending.report(found, self.classes_, picture.size), nominal=self.nominal_)
 
     def _candidates(self, picture: Octaves, search: SearchOptions, floors: Doubles) -> Candidates:
         """What the proposer finds and the stages make of it, best first, with raw scores."""
@@ -273,7 +313,8 @@ class Detector(Configurable, ABC):
 
         def propose_at(angle: float) -> Candidates:
             upright, to_picture = picture.turned_back(angle)
-            return proposer(upright, floors, jobs_a_turn).turned(angle, to_picture)
+            found = proposer(upright, floors, jobs_a_turn).turned(angle, to_picture)
+            return mostly_inside(found, picture.size) if angle % 90 else found
 
         return Candidates.join(parallel_map(propose_at, turns, search.jobs))
 
@@ -302,6 +343,7 @@ class Detector(Configurable, ABC):
         require_fitted(self, "classes_")
         picture, (left, top), (width, height) = searched_part(image, region)
         margins = (top, height - top - picture.height), (left, width - left - picture.width)
+        options["angles"] = self._angles_to_search(options.get("angles"))
         search = SearchOptions(threshold=0, **options)
         # A stage that changes the scores leaves the method's own map out of date.
         draw = Detector._heat if "rescore" in self.stages else type(self)._heat

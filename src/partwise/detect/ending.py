@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from partwise.core.arrays import Doubles
-from partwise.core.boxes import Size, around, centres, sizes, turned_corners
+from partwise.core.boxes import Size, around, centres, sizes, turned_corners, wrapped
 from partwise.core.detections import Detections
 from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
@@ -23,6 +23,7 @@ class Ending:
     rules: Sequence[ClassRule]
     thresholds: Sequence[float]
     search: SearchOptions
+    turned: bool = False  # whether the boxes are, even without a search over angles
 
     @property
     def floors(self) -> Doubles:
@@ -56,21 +57,22 @@ class Ending:
         resized, zooms = self._resized(found)
         visible = sizes(resized.bounding_boxes(size))
         wanted = (np.abs(np.log(zooms)) <= math.log(_SIZE_TOLERANCE)) & (visible >= 1).all(axis=1)
-        if self.search.angles is None:
+        if self.search.angles is None and not self.turned:
             wanted &= visible[:, 1] >= (self.search.min_size or 0) - 1e-6
         return found[wanted]
 
     def report(self, found: Candidates, classes: Sequence[str], size: Size) -> Detections:
         found, _ = self._resized(found)
-        turned = self.search.angles is not None
+        turned = self.turned or self.search.angles is not None
         return Detections(
             found.bounding_boxes(size),
             found.scores,
             np.array(classes)[found.labels],
-            angles=180 - (180 - found.turns) % 360 if turned else None,
+            angles=wrapped(found.turns) if turned else None,
             corners=turned_corners(found.boxes, found.turns) if turned else None,
             figures=found.masks,
             voters=found.voters,
             poses=found.poses,
             parts=found.parts,
+            classes=tuple(classes),
         )

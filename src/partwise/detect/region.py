@@ -4,11 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from partwise.core.boxes import Size, clip
+from partwise.core.boxes import Size, areas, clip, corners, turned_corners
 from partwise.core.dataset import ImageLike, name_of
 from partwise.core.errors import PictureError, require
+from partwise.detect.candidates import Candidates
 from partwise.imaging.decode import open_planes
 from partwise.imaging.octaves import Octaves
+from partwise.search.turned_overlap import turned_intersections
+
+_LEAST_INSIDE = 0.6  # the share of a turned box that must lie in the picture
 
 
 def searched_part(
@@ -36,3 +40,10 @@ def searched_part(
             f"{size[0]}x{size[1]} pixels."
         )
     return Octaves(planes.part(x0, y0, x1, y1)), (x0, y0), size
+
+
+def mostly_inside(found: Candidates, size: Size) -> Candidates:
+    """A turned picture has corners of no content, whose edges look like objects."""
+    picture = corners(np.array([[0.0, 0, *size]]))
+    rows, _, inside = turned_intersections(turned_corners(found.boxes, found.turns), picture)
+    return found[np.sort(rows[inside >= _LEAST_INSIDE * areas(found.boxes[rows])])]

@@ -9,6 +9,7 @@ from partwise.core.model_file import ModelFile
 from partwise.core.schema import as_plain, convert
 from partwise.core.settings import check_setting, is_object, settings_of
 from partwise.detect.scoring import ClassRule
+from partwise.detect.turning import Turning
 
 if TYPE_CHECKING:
     from partwise.detect.base import Detector
@@ -23,6 +24,8 @@ class CommonHeader(Struct):
     rules: list[ClassRule]
     thresholds: list[Probability]
     digests: list[str]
+    turning: Turning = "upright"
+    nominal: bool = False
 
 
 def write_common(model: "Detector") -> ModelFile:
@@ -33,6 +36,8 @@ def write_common(model: "Detector") -> ModelFile:
         model.rules_,
         [model.thresholds_[name] for name in model.classes_],
         sorted(model.training_digests_),
+        model.turning_,
+        model.nominal_,
     )
     return ModelFile(model.method, as_plain(header), {})
 
@@ -46,4 +51,6 @@ def read_common(kind: type[Model], file: ModelFile) -> Model:
     model.rules_ = header.rules
     model.thresholds_ = dict(zip(header.classes, header.thresholds, strict=True))
     model.training_digests_ = frozenset(header.digests)
+    model.turning_ = header.turning
+    model.nominal_ = header.nominal
     return model

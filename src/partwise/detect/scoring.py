@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from partwise.core.arrays import Doubles, Ints
-from partwise.core.boxes import areas, intersections, iou
+from partwise.core.boxes import areas, intersections, turned_corners
 from partwise.core.errors import require
 from partwise.learn.regression import sigmoid
 from partwise.search.suppression import assign_to_winners
+from partwise.search.turned_overlap import turned_intersections
 
 _VOTING_IOU = 0.5  # with the winner, from which a suppressed window votes
 _VOTING_ANGLE = 30  # degrees from the winner, up to which it does
@@ -103,16 +104,24 @@ class ClassRule:
 KEEP_ALL = ClassRule(max_iou=1, max_cover=1, voting_margin=0)  # for scores that are log odds
 
 
-def rule_from_boxes(boxes_by_picture: Sequence[Doubles], vote: bool) -> ClassRule:
+def rule_from_boxes(
+    boxes_by_picture: Sequence[Doubles], vote: bool, angles: Sequence[Doubles] | None = None
+) -> ClassRule:
     """Let detections overlap as much as nearly all labelled neighbours do."""
     usual = ClassRule()
     overlaps = []
     covers = []
-    for boxes in boxes_by_picture:
+    for number, boxes in enumerate(boxes_by_picture):
         measured = boxes[:_MEASURED_BOXES]
-        overlap = iou(measured, boxes)
+        shared = intersections(measured, boxes)
+        if angles is not None:
+            corners = turned_corners(boxes, angles[number])
+            rows, columns, values = turned_intersections(corners[:_MEASURED_BOXES], corners)
+            shared[:] = 0
+            shared[rows, columns] = values
+        overlap = shared / np.maximum(areas(measured)[:, None] + areas(boxes) - shared, 1e-12)
         distinct = overlap < _SAME_OBJECT_IOU
-        cover = intersections(measured, boxes) / np.minimum.outer(areas(measured), areas(boxes))
+        cover = shared / np.minimum.outer(areas(measured), areas(boxes))
         overlaps += (overlap * distinct).max(axis=1, initial=0).tolist()
         covers += (cover * distinct).max(axis=1, initial=0).tolist()
     return ClassRule(

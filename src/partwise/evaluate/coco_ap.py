@@ -1,40 +1,14 @@
 """COCO's average precision. It gives pycocotools' figures, from the overlapping pairs alone."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
-from partwise.core.arrays import Bools, Doubles, Ints
-from partwise.core.boxes import share_inside
-from partwise.core.overlaps import Overlaps, overlapping
-from partwise.evaluate.matching import IGNORED, RIGHT, WRONG
+from partwise.core.arrays import Ints
+from partwise.evaluate.matching import IGNORED, RIGHT, WRONG, Ranking
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
-
-
-class Ranking(NamedTuple):
-    """One class in one picture: scores from high to low, and what each detection overlaps.
-
-    ``overlaps`` holds IoUs with objects, and the shares of detections inside ignored objects.
-    """
-
-    scores: Doubles
-    ignore: Bools
-    overlaps: Overlaps
-
-
-def box_overlaps(found: Doubles, truth: Doubles, ignore: Bools) -> Overlaps:
-    """The overlaps of a `Ranking` that reach the lowest threshold."""
-    objects, crowds = np.flatnonzero(~ignore), np.flatnonzero(ignore)
-    on_objects = overlapping(found, truth[objects], IOU_THRESHOLDS[0])
-    in_crowds = overlapping(found, truth[crowds], IOU_THRESHOLDS[0], share_inside)
-    return Overlaps(
-        np.concatenate([on_objects.left, in_crowds.left]),
-        np.concatenate([objects[on_objects.right], crowds[in_crowds.right]]),
-        np.concatenate([on_objects.values, in_crowds.values]),
-    )
 
 
 def coco_average_precision(rankings: Iterable[Ranking]) -> list[float]:

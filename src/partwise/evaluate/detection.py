@@ -9,15 +9,17 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
+from partwise.core.arrays import Ints
 from partwise.core.dataset import Dataset, ImageLike, Sample
 from partwise.core.detections import Detections
 from partwise.core.errors import require, warn
-from partwise.evaluate.coco_ap import Ranking, box_overlaps, coco_average_precision
+from partwise.evaluate.coco_ap import coco_average_precision
+from partwise.evaluate.counts import Counts, confusion_matrix
 from partwise.evaluate.curves import Curve
 from partwise.evaluate.folds import folds_of
 from partwise.evaluate.leakage import training_digests, without_training
 from partwise.evaluate.mask_scoring import have_masks, mask_ranking, mean_mask_iou
-from partwise.evaluate.matching import match, truth_of
+from partwise.evaluate.matching import Ranking, angle_errors, rank
 from partwise.imaging.samples import readable
 
 _COLUMNS = {
@@ -29,8 +31,14 @@ _COLUMNS = {
     "prec.": "precision",
     "recall": "recall",
     "F1": "f1",
+    "count error": "count_error",
+    "count bias": "count_bias",
+    "angle error": "angle_error",
+    "mask AP50": "mask_ap50",
+    "mask AP": "mask_ap",
+    "mask IoU": "mask_iou",
 }
-_MASK_COLUMNS = {"mask AP50": "mask_ap50", "mask AP": "mask_ap", "mask IoU": "mask_iou"}
+NOTHING = "(nothing)"  # the last row and column of a confusion matrix
 
 
 class Evaluable(Protocol):
@@ -50,7 +58,8 @@ class Figures:
 
     All but ``ap``, ``ap75`` and the mask figures are at IoU 0.5. A class that has false positives
     but no objects has a precision and an F1 of 0. Its other figures are NaN, and stay out of the
-    mean.
+    mean. Turned boxes are compared as such. With dots on either side, ``1 - distance / size``
+    stands in for the IoU.
 
     Attributes
     ----------
@@ -72,6 +81,12 @@ class Figures:
         COCO's average precision of masks, where both the model and the labels have outlines.
     mask_iou : float or None
         The mean IoU when a picture's n objects are paired with its n best masks.
+    count_error : float or None
+        The mean absolute error of a picture's count at the threshold, over the mean true count.
+    count_bias : float or None
+        The found total over the true total, less one.
+    angle_error : float or None
+        For turned boxes: the median, in degrees and up to a half turn, over the right detections.
 
     Examples
     --------
@@ -95,6 +110,9 @@ class Figures:
     mask_ap: float | None = None
     mask_ap50: float | None = None
     mask_iou: float | None = None
+    count_error: float | None = None
+    count_bias: float | None = None
+    angle_error: float | None = None
 
     def as_dict(self) -> dict[str, Any]:
         """Return the figures as plain values for JSON.
@@ -137,6 +155,8 @@ class Evaluation:
         The pictures that were scored.
     found : sequence of Detections
         For each of them, what was found at any score.
+    counts : dict of str to (true, found)
+        For each class, its count in each picture at the threshold.
 
     Examples
     --------
@@ -151,6 +171,7 @@ class Evaluation:
     curves: dict[str, Curve]
     samples: Sequence[Sample] = field(default=(), repr=False)
     found: Sequence[Detections] = field(default=(), repr=False)
+    counts: dict[str, Counts] = field(default_factory=dict, repr=False)
 
     @property
     def threshold(self) -> float:
@@ -159,14 +180,22 @@ class Evaluation:
 
     @property
     def mean(self) -> Figures:
-        """The mean over classes; ``objects`` is their sum."""
+        """The mean over classes. ``objects`` and the counts are of all classes together."""
         rows = [figures.as_dict() for figures in self.classes.values()]
         means: dict[str, Any] = {}
         for name in rows[0]:
             if values := [row[name] for row in rows if row[name] is not None]:
                 means[name] = float(np.mean(values))
         means["objects"] = sum(row["objects"] for row in rows)
+        if self.counts:
+            together = Counts(*np.sum(list(self.counts.values()), axis=0))
+            means |= {"count_error": together.error, "count_bias": together.bias}
         return Figures(**means)
+
+    @property
+    def confusion(self) -> Ints:
+        """At the thresholds. Rows are true ``classes``, columns found ones; the last are none."""
+        return confusion_matrix(self.samples, self.found, self.thresholds)
 
     def as_dict(self) -> dict[str, Any]:
         """Return what ``partwise evaluate --json`` prints.
@@ -196,6 +225,8 @@ class Evaluation:
             "pictures": self.pictures,
             "threshold": self.threshold,
             **self.mean.as_dict(),
+            "labels": [*self.classes, NOTHING],
+            "confusion": self.confusion.tolist(),
             "classes": classes,
         }
 
@@ -208,7 +239,8 @@ def spell_thresholds(thresholds: Mapping[str, float]) -> str:
 
 def figure_table(evaluation: Evaluation) -> tuple[list[str], list[list[str]]]:
     """Titles, and a row of text for each class and for their mean."""
-    columns = _COLUMNS | (_MASK_COLUMNS if evaluation.mean.mask_ap is not None else {})
+    mean = evaluation.mean.as_dict()
+    columns = {title: name for title, name in _COLUMNS.items() if mean[name] is not None}
     classes = list(evaluation.classes.items())
     if len(classes) > 1:
         classes.append(("(mean)", evaluation.mean))
@@ -220,16 +252,11 @@ def figure_table(evaluation: Evaluation) -> tuple[list[str], list[list[str]]]:
     return ["class", "objects", *columns], rows
 
 
-def curve_of(samples: Sequence[Sample], found: Sequence[Detections], label: str) -> Curve:
-    scores, verdicts = [], []
-    for sample, detections in zip(samples, found, strict=True):
-        ranked = best_first(detections, label)
-        scores.append(ranked.scores)
-        verdicts.append(match(ranked.boxes, *truth_of(sample, label)))
-    objects = sum(len(sample.objects(label)) for sample in samples)
-    return Curve.from_verdicts(
-        np.concatenate(scores), np.concatenate(verdicts), objects, len(samples)
-    )
+def curve_of(rankings: Sequence[Ranking]) -> Curve:
+    scores = np.concatenate([ranking.scores for ranking in rankings])
+    verdicts = np.concatenate([ranking.verdicts() for ranking in rankings])
+    objects = sum(int(np.count_nonzero(~ranking.ignore)) for ranking in rankings)
+    return Curve.from_verdicts(scores, verdicts, objects, len(rankings))
 
 
 def best_first(found: Detections, label: str) -> Detections:
@@ -278,32 +305,31 @@ def score_detections(
     require(set(scored) - absent, "The pictures hold no labelled object to score against.")
     given = threshold if isinstance(threshold, Mapping) else dict.fromkeys(scored, threshold)
     thresholds = dict.fromkeys(scored, 1.0) | dict(given)  # a class that the model lacks gets 1
-    classes, curves = {}, {}
+    classes, curves, counts = {}, {}, {}
     for label in scored:
-        curve = curve_of(samples, found, label)
+        ranked = [best_first(detections, label) for detections in found]
+        rankings = [rank(*picture, label) for picture in zip(ranked, samples, strict=True)]
+        curve = curve_of(rankings)
+        tally = Counts.of(rankings, thresholds[label])
         if curve.objects:
-            classes[label] = _figures(samples, found, label, curve, thresholds[label])
+            figures = _figures(rankings, curve, tally, thresholds[label])
+            classes[label] = replace(figures, **_shape_figures(samples, ranked, rankings, label))
         elif (curve.thresholds >= thresholds[label]).any():
             classes[label] = _ONLY_FALSE_POSITIVES
         else:
             continue
         curves[label] = curve
+        counts[label] = tally
     used = {label: thresholds[label] for label in classes}
-    return Evaluation(len(samples), used, classes, curves, samples, found)
+    return Evaluation(len(samples), used, classes, curves, samples, found, counts)
 
 
 def _figures(
-    samples: Sequence[Sample],
-    found: Sequence[Detections],
-    label: str,
-    curve: Curve,
-    threshold: float,
+    rankings: Sequence[Ranking], curve: Curve, counts: Counts, threshold: float
 ) -> Figures:
-    ranked = [best_first(detections, label) for detections in found]
-    pictures = list(zip(samples, ranked, strict=True))
-    by_iou = coco_average_precision(_box_ranking(*picture, label) for picture in pictures)
+    by_iou = coco_average_precision(rankings)
     precision, recall, f1 = curve.at(threshold)
-    figures = Figures(
+    return Figures(
         objects=curve.objects,
         ap=float(np.mean(by_iou)),
         ap50=by_iou[0],
@@ -316,22 +342,25 @@ def _figures(
         recall=recall,
         f1=f1,
         best_f1=curve.best_f1()[0],
-    )
-    if not have_masks(samples, found):
-        return figures
-    rankings = [mask_ranking(*picture, label) for picture in pictures]
-    by_iou = coco_average_precision(rankings)
-    return replace(
-        figures,
-        mask_ap=float(np.mean(by_iou)),
-        mask_ap50=by_iou[0],
-        mask_iou=mean_mask_iou(rankings),
+        count_error=counts.error,
+        count_bias=counts.bias,
     )
 
 
-def _box_ranking(sample: Sample, ranked: Detections, label: str) -> Ranking:
-    boxes, ignore = truth_of(sample, label)
-    return Ranking(ranked.scores, ignore, box_overlaps(ranked.boxes, boxes, ignore))
+def _shape_figures(
+    samples: Sequence[Sample], ranked: Sequence[Detections], rankings: Sequence[Ranking], label: str
+) -> dict[str, Any]:
+    """Those of angles and of masks, where both sides have them."""
+    figures: dict[str, Any] = {}
+    pictures = list(zip(samples, ranked, rankings, strict=True))
+    if errors := [error for picture in pictures for error in angle_errors(*picture, label)]:
+        figures["angle_error"] = float(np.median(errors))
+    if have_masks(samples, ranked):
+        by_masks = [mask_ranking(sample, found, label) for sample, found, _ in pictures]
+        by_iou = coco_average_precision(by_masks)
+        figures |= {"mask_ap": float(np.mean(by_iou)), "mask_ap50": by_iou[0]}
+        figures["mask_iou"] = mean_mask_iou(by_masks)
+    return figures
 
 
 def evaluate_detector(

@@ -10,7 +10,7 @@ from partwise.core.boxes import intersections
 from partwise.core.dataset import Sample
 from partwise.core.detections import Detections
 from partwise.core.overlaps import Overlaps, overlapping
-from partwise.evaluate.coco_ap import Ranking
+from partwise.evaluate.matching import Ranking
 
 
 class _Patch(NamedTuple):
@@ -92,20 +92,7 @@ def mean_mask_iou(rankings: Sequence[Ranking]) -> float:
 
 
 def _best_total_iou(ranking: Ranking) -> float:
-    from scipy.sparse import coo_array, eye_array, hstack
-    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
-
-    count = int(np.count_nonzero(~ranking.ignore))
-    found, truth, values = ranking.overlaps
-    kept = (found < count) & ~ranking.ignore[truth]
-    if not kept.any():
-        return 0.0
-    # The solver must pair every detection, so each has a spare partner that is worth no overlap.
-    # It takes a weight of 0 for no edge, so all weights are raised by 1.
-    weights = coo_array(
-        (1 + values[kept], (found[kept], truth[kept])), (count, len(ranking.ignore))
-    )
-    weights = hstack([weights, eye_array(count)], format="csr")
-    weights.indices = weights.indices.astype(np.int32)
-    weights.indptr = weights.indptr.astype(np.int32)
-    return float(weights[min_weight_full_bipartite_matching(weights, maximize=True)].sum() - count)
+    found, truth, _ = ranking.overlaps
+    among_best = found < np.count_nonzero(~ranking.ignore)
+    pairs = ranking.overlaps.where(among_best & ~ranking.ignore[truth])
+    return float(pairs.best_pairing().values.sum())

@@ -9,7 +9,7 @@ from partwise.core.arrays import Doubles
 from partwise.core.dataset import Sample
 from partwise.core.detections import Detections
 from partwise.evaluate.detection import best_first
-from partwise.evaluate.matching import WRONG, first_claims, match, truth_of
+from partwise.evaluate.matching import WRONG, rank
 
 
 class Mistake(NamedTuple):
@@ -29,13 +29,14 @@ def find_mistakes(
     for sample, detections in zip(samples, found, strict=True):
         for label, threshold in thresholds.items():
             ranked = best_first(detections, label)
-            objects = sample.objects(label)
-            hits, claimed = first_claims(ranked.boxes, objects)
+            ranking = rank(ranked, sample, label)
+            objects = sample.boxes[sample.labels == label]
+            hits, claimed = ranking.first_claims()
             scores = np.zeros(len(objects))
             scores[claimed] = ranked.scores[hits]
-            for row in np.flatnonzero((scores < threshold) | (scores == 0)):
+            for row in np.flatnonzero(((scores < threshold) | (scores == 0)) & ~ranking.ignore):
                 misses.append(Mistake(sample, label, objects[row], float(scores[row])))
-            verdicts = match(ranked.boxes, *truth_of(sample, label))
+            verdicts = ranking.verdicts()
             for row in np.flatnonzero((verdicts == WRONG) & (ranked.scores >= threshold)):
                 score = float(ranked.scores[row])
                 false_positives.append(Mistake(sample, label, ranked.boxes[row], score))

@@ -109,6 +109,16 @@ def open_planes(image: ImageLike, least_side: int | None = None) -> Planes:
         return Planes(out)
 
 
+def stored_values(image: ImageLike) -> NDArray[Any]:
+    """The picture's own values, upright, in shape (channels, height, width), without alpha."""
+    with naming(name_of(image)):
+        pixels = _decode(image)
+        _shape_of(pixels)
+    values = np.asarray(np.atleast_3d(pixels)).transpose(2, 0, 1)
+    has_alpha = len(values) in (2, 4) and not isinstance(pixels, Channels)
+    return values[:-1] if has_alpha else values
+
+
 def _scaled_opacity(opacity: NDArray[Any]) -> Floats:
     return Planes(opacity, Scale(0, white_level(float(opacity.max())))).whole()
 

@@ -14,6 +14,7 @@ from partwise.core.dataset import Dataset, ImageLike, Sample
 from partwise.core.errors import PictureError, require, skip_picture
 from partwise.core.workers import Item, Result, cluster, count_jobs, parallel_map
 from partwise.imaging.decode import open_planes, read_header
+from partwise.imaging.dot_size import with_dot_sizes
 
 
 def readable(dataset: Iterable[Sample]) -> Dataset:
@@ -27,7 +28,7 @@ def readable(dataset: Iterable[Sample]) -> Dataset:
     )
     samples = list(filter(None, tidied))
     require(samples, "The data set holds no picture that can be read.")
-    return Dataset(samples)
+    return Dataset(with_dot_sizes(samples))
 
 
 def pictures_in(batch: Any) -> Iterator[ImageLike]:

@@ -111,6 +111,15 @@ def open_pictures(path: str | os.PathLike[str]) -> Iterator[list[Picture]]:
         yield pages or pictures
 
 
+def imagej_resolution(path: str | os.PathLike[str]) -> tuple[float, float] | None:
+    """Pixels a unit, across and down, if ImageJ gave the picture a scale."""
+    import tifffile
+
+    with naming(os.fspath(path)), tifffile.TiffFile(path) as file:
+        unit = (file.imagej_metadata or {}).get("unit", "pixel")
+        return None if str(unit).startswith("pixel") else file.pages.first.resolution
+
+
 def count_pages(path: str | os.PathLike[str]) -> int:
     with open_pictures(path) as pictures:
         return len(pictures)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from partwise.core.boxes import bounds, enclosing_box
+from partwise.core.arrays import Doubles
+from partwise.core.boxes import bounds
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import PartwiseError, require, warn
 from partwise.io.folders import find_path
@@ -79,9 +80,21 @@ def _mark(where: str, row: dict[str, Any], label: str, category: dict[str, Any])
     pose = as_pose(row.get("pose", attributes.get("pose")))
     box = _box(where, row)
     outline = row.get("segmentation")
-    if not outline:  # CVAT gives a turned box as it was before the turn
-        box = enclosing_box(box, as_number(attributes.get("rotation") or 0, f"{where}: rotation"))
-    return Mark(where, label, box, ignore, pose, outline, _points(where, row, category))
+    if row.get("dot"):
+        return Mark.of_dot(where, label, _places(where, row, "dot", 2), ignore=ignore, pose=pose)
+    mark = Mark(where, label, box, ignore, pose, outline, _points(where, row, category))
+    if row.get("corners"):
+        return mark.with_corners(_places(where, row, "corners", 4, 2))
+    # CVAT gives a turned box as it was before the turn.
+    clockwise = as_number(attributes.get("rotation") or 0, f"{where}: rotation")
+    return mark if outline else mark.turned(-clockwise)
+
+
+def _places(where: str, row: dict[str, Any], key: str, *shape: int) -> Doubles:
+    try:
+        return np.array(row[key], np.float64).reshape(shape)
+    except (TypeError, ValueError) as error:
+        raise PartwiseError(f"{where}: {key} must be numbers, in the shape {shape}.") from error
 
 
 def _usual_folders(path: Path) -> list[Path]:

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from partwise.core.boxes import enclosing_box, rotation
+from partwise.core.arrays import Doubles
+from partwise.core.boxes import rotation
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import require, warn
 from partwise.io.marks import IGNORE_FLAGS, Mark, Runs, as_sample, ellipse
 from partwise.io.pictures import PictureFinder, as_flag, as_number, as_pose, attribute_numbers
 from partwise.io.text import place_of, read_each
 
-_SHAPES = ("box", "polygon", "ellipse", "mask")
+_SHAPES = ("box", "polygon", "ellipse", "mask", "points")
 
 
 def subsets_of(root: Any) -> list[str]:
@@ -34,7 +35,8 @@ def read_cvat(path: Path, root: Any, images: Path | None, subset: str | None = N
         require(name, f"{where}: the <image> has no name.")
         size = attribute_numbers(where, node, "width", "height", default=0)
         shapes = _with_area(path, node)
-        marks = list(read_each(lambda shape: _mark(path, shape, shape.get("label")), shapes))
+        by_shape = read_each(lambda shape: _marks(path, shape, shape.get("label")), shapes)
+        marks = [mark for of_shape in by_shape for mark in of_shape]
         return as_sample(finder.find(f"{node.get('subset', '.')}/{name}"), marks, size, name=name)
 
     frames: dict[str, list[Mark]] = {}
@@ -43,7 +45,7 @@ def read_cvat(path: Path, root: Any, images: Path | None, subset: str | None = N
             number = int(*attribute_numbers(place_of(path, shape), shape, "frame"))
             marks = frames.setdefault(f"{track.get('subset', '.')}/frame_{number:06}", [])
             if not as_flag(shape.get("outside")):
-                marks.append(_mark(path, shape, track.get("label")))
+                marks += _marks(path, shape, track.get("label"))
     pictures = read_each(read_picture, (node for node in nodes if node.tag == "image"))
     tracked = (as_sample(finder.find(name), frames[name]) for name in sorted(frames))
     return Dataset([*pictures, *tracked])
@@ -56,26 +58,36 @@ def _with_area(path: Path, parent: Any) -> list[Any]:
     return [node for node in parent if node.tag in _SHAPES]
 
 
-def _mark(path: Path, node: Any, label: str | None) -> Mark:
+def _marks(path: Path, node: Any, label: str | None) -> list[Mark]:
+    """A shape is one object, but each of its points is one too."""
     where = place_of(path, node)
     label = (label or "").strip()
     require(label, f"{where}: the <{node.tag}> has no label.")
     notes = {note.get("name", "").lower(): note.text for note in node.iterfind("attribute")}
     ignore = any(as_flag(notes.get(key)) for key in IGNORE_FLAGS)
     more: dict[str, Any] = {"ignore": ignore, "pose": as_pose(notes.get("pose"))}
+    if node.tag == "points":
+        return [Mark.of_dot(where, label, place, **more) for place in _points(where, node)]
+    return [_mark(where, node, label, more)]
+
+
+def _points(where: str, node: Any) -> Doubles:
+    words = node.get("points", "").replace(";", ",").split(",")
+    require(len(words) % 2 == 0, f"{where}: points must look like x,y;x,y;x,y.")
+    return np.reshape([as_number(word, f"{where}: a value of points") for word in words], (-1, 2))
+
+
+def _mark(where: str, node: Any, label: str, more: dict[str, Any]) -> Mark:
     (clockwise,) = attribute_numbers(where, node, "rotation", default=0)
     if node.tag == "box":
         box = attribute_numbers(where, node, "xtl", "ytl", "xbr", "ybr")
-        return Mark(where, label, enclosing_box(box, clockwise), **more)
+        return Mark(where, label, box, **more).turned(-clockwise)
     if node.tag == "ellipse":
         x, y, *radii = attribute_numbers(where, node, "cx", "cy", "rx", "ry")
         ring = ellipse((0, 0), radii) @ rotation(clockwise) + (x, y)
         return Mark.of_rings(where, label, [ring], **more)
     if node.tag == "polygon":
-        words = node.get("points", "").replace(";", ",").split(",")
-        require(len(words) % 2 == 0, f"{where}: points must look like x,y;x,y;x,y.")
-        values = [as_number(word, f"{where}: a value of points") for word in words]
-        return Mark.of_rings(where, label, [np.reshape(values, (-1, 2))], **more)
+        return Mark.of_rings(where, label, [_points(where, node)], **more)
     place = attribute_numbers(where, node, "left", "top", "width", "height")
     left, top, width, height = map(int, place)
     words = node.get("rle", "").split(",")

@@ -1,5 +1,6 @@
 """`read_dataset`: one entry for every annotation format, which is told by its content."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -9,8 +10,11 @@ from partwise.core.dataset import Dataset
 from partwise.core.errors import PartwiseError, require, warn
 from partwise.core.files import PathLike
 from partwise.imaging.decode import PICTURE_SUFFIXES
+from partwise.imaging.dot_size import with_dot_sizes
 from partwise.io import cvat, yolo
 from partwise.io.coco import read_coco, read_results
+from partwise.io.dot_files import pair_with_dot_pictures, read_dot_pictures, read_dot_tables
+from partwise.io.dota import find_dota, read_dota
 from partwise.io.folders import (
     SPLITS,
     class_name,
@@ -23,9 +27,10 @@ from partwise.io.folders import (
     subfolders,
 )
 from partwise.io.imglab import read_imglab
+from partwise.io.label_maps import warn_of_unlabelled, without_label_maps
 from partwise.io.labelme import is_labelme, read_labelme
-from partwise.io.masks import are_masks, attach_masks, pair_with_masks, read_masked
-from partwise.io.tables import open_table, read_table, why_no_table
+from partwise.io.masks import are_masks, attach_masks, pair_with_masks, read_masked, turned_by_masks
+from partwise.io.tables import Table, open_table, read_table, why_no_table
 from partwise.io.text import (
     files_of,
     format_of,
@@ -41,6 +46,7 @@ _TABLES = (".csv", ".tsv")
 _SETTINGS = yolo.SETTINGS_SUFFIXES
 ANNOTATION_SUFFIXES = frozenset({".json", ".jsonl", ".xml", ".txt", *_TABLES, *_SETTINGS})
 _SIDECARS = frozenset({".txt", ".json", ".xml", ".mat", ".npy", ".h5", *_TABLES})
+_DOT_TITLES = re.compile(rb"(?i)\bx\W+y\b|axis-0")
 Reader = Callable[[Path | None], Dataset]  # given the folder of the pictures, if it was named
 
 
@@ -51,15 +57,17 @@ def read_dataset(
     split: str | None = None,
     labels: Iterable[str] | None = None,
     negatives: PathLike | None = None,
+    dot_size: float | None = None,
+    turned: bool = False,
 ) -> Dataset:
-    """Read labelled pictures. Only the pictures' sizes are read now, not their pixels.
+    """Read labelled pictures. Only the pictures' sizes are read now, unless dots need a size.
 
     Parameters
     ----------
     path : str or Path
-        A file or a folder of COCO, Pascal VOC, YOLO, LabelMe, CVAT, imglab, Open Images or CSV
-        labels; a folder of pictures with PNG masks; a folder of class folders; or a flat folder
-        of crops.
+        A file or a folder of COCO, Pascal VOC, YOLO, DOTA, LabelMe, CVAT, imglab, Open Images or
+        CSV labels; a folder of pictures with PNG masks or dots; a folder of class folders; or a
+        flat folder of crops.
     images : str or Path, optional
         The folder of the pictures, where they do not lie near the annotations.
     split : str, optional
@@ -68,6 +76,10 @@ def read_dataset(
         Keep only these classes.
     negatives : str or Path, optional
         A folder of pictures that hold none of the objects.
+    dot_size : float, optional
+        The diameter in pixels of objects that are marked by dots. Default: told from the pictures.
+    turned : bool, default False
+        Take a turned box from each object's mask.
 
     Returns
     -------
@@ -111,6 +123,18 @@ def read_dataset(
     _note_spellings(dataset)
     if labels:
         dataset = dataset.only([labels] if isinstance(labels, str) else labels)
+    require(
+        dot_size is None or any(sample.dots is not None for sample in dataset),
+        f"{source}: its labels are no dots, so they need no size.",
+    )
+    samples = with_dot_sizes(dataset, dot_size)
+    if turned:
+        require(
+            any(sample.outlines for sample in samples),
+            f"{source}: it has no masks to turn boxes by.",
+        )
+        samples = list(map(turned_by_masks, samples))
+    dataset = Dataset(samples, dataset.category_ids)
     return _with_backgrounds(dataset, backgrounds) if backgrounds else dataset
 
 
@@ -192,10 +216,23 @@ def _whole_sets(folder: Path) -> list[Path]:
     return sets or list(filter(_is_table, tables))
 
 
+def _dot_tables(folder: Path) -> list[Table]:
+    """Those that each belong to one picture. A faulty one is reported."""
+    tables = []
+    for path in list_files(folder, frozenset(_TABLES)):
+        try:
+            tables.append(open_table(path))
+        except PartwiseError:
+            if _DOT_TITLES.search(glimpse(path)):
+                raise
+    return [table for table in tables if table and table.is_of_one_picture]
+
+
 def _is_table(path: Path) -> bool:
     """A faulty file counts if it names pictures, so that its fault is reported."""
     try:
-        return open_table(path) is not None
+        table = open_table(path)
+        return table is not None and not table.is_of_one_picture
     except PartwiseError:
         return _names_pictures(path)
 
@@ -216,15 +253,31 @@ def _read(source: Path, negatives: Path | None, images: Path | None) -> Dataset:
         return _read(_only_part(source, parts), negatives, images)
     if files := files_of("labelme", list_files(source, frozenset({".json"}))):
         return read_labelme(files, images)
+    if files := find_dota(source):
+        return _noting_the_rest(read_dota(files, images), source)
+    if tables := _dot_tables(source):
+        return _noting_the_rest(read_dot_tables(tables, images), source)
     if yolo.holds_yolo(source):
         return yolo.read_yolo(source, images)
     pairs = pair_with_masks(source, besides=negatives)
     if are_masks(pairs):
         return read_masked(pairs, class_name(source))
+    if dotted := pair_with_dot_pictures(source):
+        return read_dot_pictures(dotted)
     if files := [path for path in files_in(source, ".json") if format_of(path) == "results"]:
         return _read_json(_only_part(source, {path.name: path for path in files}), images)
     _refuse_unread_labels(source)
     return read_crops(source, besides=negatives)
+
+
+def _noting_the_rest(dataset: Dataset, folder: Path) -> Dataset:
+    """Name the folder's pictures that have no file of labels."""
+    taken = {sample.path.absolute() for sample in dataset if sample.path}
+    pictures = list_files(folder)
+    others = [path for path in pictures if path.absolute() not in taken]
+    if skipped := without_label_maps(others, folder, among=pictures):
+        warn_of_unlabelled(skipped)
+    return dataset
 
 
 def _only_part(source: Path, parts: dict[str, Path]) -> Path:
@@ -271,9 +324,12 @@ def _read_file(path: Path, images: Path | None) -> Dataset:
     if any(above.name.lower() == "imagesets" for above in path.absolute().parents):
         return read_voc_split(path, images)
     if table := open_table(path):
-        return read_table(table, images)
+        is_own = table.is_of_one_picture
+        return read_dot_tables([table], images) if is_own else read_table(table, images)
     if suffix in _TABLES:
         raise PartwiseError(why_no_table(path))
+    if find_dota(path):
+        return read_dota([path], images)
     return yolo.read_yolo(path, images)
 
 

@@ -53,6 +53,10 @@ def _write_onnx(model: Any, path: PathLike, label: str | None) -> None:
         f"An ONNX file cannot hold stages, and this model has {', '.join(model.stages)}. Train "
         "without them.",
     )
+    require(
+        model.turning_ != "predicted",
+        "An ONNX file holds upright boxes alone, and this model finds turned ones.",
+    )
     content = detector_graph(model).SerializeToString()
     with replacing(path) as stream:
         stream.write(content)

@@ -8,7 +8,6 @@ from pathlib import Path
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import PartwiseError, require
 from partwise.imaging.decode import PICTURE_SUFFIXES, read_header
-from partwise.imaging.motion import masks_from_motion
 from partwise.imaging.samples import attempt_each
 from partwise.io.label_maps import find_label_maps, without_label_maps
 
@@ -93,14 +92,6 @@ def read_backgrounds(folder: Path) -> Dataset:
     return Dataset(Sample(path) for path in without_label_maps(list_pictures(folder), folder))
 
 
-def read_motion(folder: Path, labels: list[str] | None, negatives: Path | None) -> Dataset:
-    """Frames of a fixed camera, labelled by what moves. The class is named after the folder."""
-    require(len(labels or []) <= 1, "Motion tells no classes apart, so give at most one --label.")
-    pictures = without_label_maps(list_pictures(folder), folder)
-    frames = masks_from_motion(pictures, labels[0] if labels else class_name(folder))
-    return frames + read_backgrounds(negatives) if negatives else frames
-
-
 def read_crops(folder: Path, besides: Path | None = None) -> Dataset:
     """Each picture is one object, of the class that the folder or its subfolder names."""
     pictures = [
@@ -115,7 +106,7 @@ def read_crops(folder: Path, besides: Path | None = None) -> Dataset:
         raise PartwiseError(
             f"{maps[0]}: it is a mask or a dot map, like {len(maps) - 1} more, so the pictures "
             "here are no crops. The mask of a.jpg is read if it is called a_mask.png or "
-            "masks/a.png. Dots give no sizes, so they need boxes."
+            "masks/a.png, and its dots if they are a_dots.png or dots/a.png."
         )
     loose = [path for path in pictures if path.parent == folder]
     require(

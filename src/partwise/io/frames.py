@@ -122,7 +122,7 @@ def _video_frames(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
         options = {"protocol_whitelist": "none"}
         with (
             path.open("rb") as file,
-            av.open(file, container_options=options, metadata_errors="replace") as video,
+            av.open(file, container_options=options) as video,
         ):
             stream = video.streams.best("video") or video.streams.video[0]
             for time, frame in _timed(_decode_all(video, stream), video, stream):
@@ -143,7 +143,7 @@ def _video_frames(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
 
 def _decode_all(video: Any, stream: Any) -> Iterator[Any]:
     """A stream's frames, and then EOFError if the file ends long before it says it does."""
-    stream.thread_type = "AUTO"
+    stream.codec_context.thread_type = "AUTO"
     packets = end = 0
     for packet in video.demux():
         if packet.pts is not None or packet.dts is not None:
@@ -194,7 +194,9 @@ def writing_video(path: Path) -> Iterator[Callable[[Image.Image, float], None]]:
         def add(picture: Image.Image, time: float) -> None:
             nonlocal last
             if last < 0:  # colour is stored for pairs of pixels
-                stream.width, stream.height = (side + side % 2 for side in picture.size)
+                stream.codec_context.width, stream.codec_context.height = (
+                    side + side % 2 for side in picture.size
+                )
             frame = av.VideoFrame.from_image(picture)
             last = max(round(time * _TICKS), last + 1)
             frame.pts = last

@@ -87,3 +87,10 @@ def without_label_maps(
             "They were not taken for pictures."
         )
     return [path for path in pictures if path not in maps]
+
+
+def warn_of_unlabelled(pictures: Sequence[Path]) -> None:
+    warn(
+        f"{pictures[0]}: it has no label file, like {len(pictures) - 1} more. "
+        "They were left out. A background needs an empty one."
+    )

@@ -17,6 +17,7 @@ from partwise.io.pictures import PictureFinder, as_flag, as_number, attribute_nu
 from partwise.io.text import parse_json, read_each
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
+_TURNED_BOXES = ("oriented_rectangle", "rotation")
 
 
 def is_labelme(document: Any) -> bool:
@@ -73,6 +74,8 @@ def _shape(where: str, shape: Any) -> tuple[str, str, Mark]:
     mark = Mark.of_rings(where, label, [ring], ignore=flagged or label == "__ignore__")
     if kind == "rectangle":
         mark = replace(mark, outline=None)
+    elif kind in _TURNED_BOXES and len(ring) == 4:
+        mark = replace(mark, outline=None, corners=ring)
     elif kind == "mask":
         mark = _with_mask(mark, _embedded(f"{where}: mask", shape.get("mask")).any(axis=2))
     return kind, where if shape.get("group_id") is None else str(shape["group_id"]), mark
@@ -87,20 +90,28 @@ def _with_mask(mark: Mark, mask: Any) -> Mark:
 
 
 def _grouped(shapes: list[tuple[str, str, Mark]]) -> list[Mark]:
-    """Shapes of one group and label are one object. Points belong to their group's object."""
+    """Shapes of one group and label are one object. Points belong to their group's object.
+
+    Any other point is an object, marked by a dot.
+    """
     pieces: dict[tuple[str, str], list[Mark]] = {}
     for kind, group, mark in shapes:
         if kind not in _WITHOUT_AREA:
             pieces.setdefault((group, mark.label), []).append(mark)
     points: dict[str, dict[str, Any]] = {group: {} for group, _ in pieces}
+    dots = []
     for kind, group, mark in shapes:
         if kind == "point" and group in points:
             points[group][mark.label] = mark.box[:2]
+        elif kind in ("point", "points"):
+            places = np.reshape(mark.outline, (-1, 2))
+            dots += [Mark.of_dot(mark.where, mark.label, at, ignore=mark.ignore) for at in places]
         elif kind in _WITHOUT_AREA:
             warn(f"{mark.where}: a {kind} has no area. It was left out.")
-    return [
+    return dots + [
         replace(
             marks[0],
+            corners=marks[0].corners if len(marks) == 1 else None,
             box=bounds(np.reshape([mark.box for mark in marks], (1, -1, 2)))[0].tolist(),
             ignore=any(mark.ignore for mark in marks),
             outline=tuple(mark.outline for mark in marks if mark.outline) or None,

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from partwise.core.arrays import Bools, Doubles
-from partwise.core.boxes import Size
-from partwise.core.dataset import ImageLike, Sample
-from partwise.core.errors import PartwiseError, require
+from partwise.core.boxes import Size, around, bounds, centres, corners, turned_corners
+from partwise.core.dataset import UNSIZED_DOT, ImageLike, Sample
+from partwise.core.errors import PartwiseError, require, warn
 from partwise.io.pictures import fit_to_picture, size_for_shares
 
 IGNORE_FLAGS = ("difficult", "ignore", "iscrowd", "is_crowd")
@@ -20,7 +21,10 @@ IGNORE_FLAGS = ("difficult", "ignore", "iscrowd", "is_crowd")
 
 @dataclass(frozen=True)
 class Mark:
-    """One object. ``outline`` is a COCO segmentation, `Runs`, or a tuple of such pieces."""
+    """One object. ``outline`` is a COCO segmentation, `Runs`, or a tuple of such pieces.
+
+    A turned box has ``corners``, which ``box`` encloses.
+    """
 
     where: str
     label: str
@@ -29,6 +33,21 @@ class Mark:
     pose: str = ""
     outline: Any = None
     points: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    corners: Doubles | None = None
+    is_dot: bool = False
+
+    @classmethod
+    def of_dot(cls, where: str, label: str, place: ArrayLike, **more: Any) -> "Mark":
+        box = around(np.array(place, np.float64), np.full(2, UNSIZED_DOT))
+        return cls(where, label, box.tolist(), is_dot=True, **more)
+
+    def with_corners(self, corners: Doubles) -> "Mark":
+        return replace(self, box=bounds(corners[None])[0].tolist(), corners=corners)
+
+    def turned(self, degrees: float) -> "Mark":
+        """About its centre, counter-clockwise as seen."""
+        box = np.sort(np.reshape(self.box, (2, 2)), axis=0).reshape(1, 4)
+        return self.with_corners(turned_corners(box, np.array([degrees]))[0]) if degrees else self
 
     @classmethod
     def of_rings(cls, where: str, label: str, rings: Sequence[Doubles], **more: Any) -> "Mark":
@@ -70,16 +89,25 @@ def as_sample(
     picture: ImageLike, marks: Sequence[Mark], recorded: Sequence[float] = (0, 0), **names: Any
 ) -> Sample:
     """``recorded`` is the picture's size according to the file, if it says."""
+    if not all(mark.is_dot for mark in marks):
+        for mark in (mark for mark in marks if mark.is_dot):
+            warn(f"{mark.where}: a point among boxes has no area. It was left out.")
+        marks = [mark for mark in marks if not mark.is_dot]
+    boxes = np.array([mark.box for mark in marks], np.float64).reshape(-1, 4)
+    shapes = zip(marks, corners(boxes), strict=True)
+    turned = [upright if mark.corners is None else mark.corners for mark, upright in shapes]
     titles = list(dict.fromkeys(name for mark in marks for name in mark.points))
     points = [mark.points.get(name, (math.nan, math.nan)) for mark in marks for name in titles]
     sample = Sample(
         picture,
-        [mark.box for mark in marks],
+        boxes,
         [mark.label for mark in marks],
         ignore=[mark.ignore for mark in marks],
         poses=[mark.pose for mark in marks],
         points=np.array(points).reshape(len(marks), len(titles), 2),
         point_names=titles,
+        corners=turned if any(mark.corners is not None for mark in marks) else None,
+        dots=centres(boxes) if any(mark.is_dot for mark in marks) else None,
         **names,
     )
     outlined = marks if any(mark.outline for mark in marks) else []

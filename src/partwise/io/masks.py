@@ -3,17 +3,19 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from partwise.core.arrays import Bools, Doubles
+from partwise.core.arrays import Bools, Doubles, Floats
 from partwise.core.boxes import iou
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import PictureError, require, skip_picture, warn
-from partwise.imaging.decode import as_image, read_header, read_opacity
-from partwise.imaging.regions import boxes_of, separate_objects
+from partwise.core.mask_shape import corners_of_mask
+from partwise.imaging.decode import PICTURE_SUFFIXES, as_image, read_header, read_opacity
+from partwise.imaging.regions import boxes_of, renumbered, separate_objects
 from partwise.io.folders import files_in, list_files, subfolders
 from partwise.io.label_maps import look_drawn
 
@@ -26,7 +28,11 @@ def _is_mask_folder(folder: Path) -> bool:
 
 
 class MaskFinder:
-    """For ``a.jpg``: ``a_mask.png`` beside it, or either name in a folder of masks near it."""
+    """For ``a.jpg``: ``a_mask.png`` beside it, or either name in a folder of masks near it.
+
+    Or a folder with a file for each object: ``masks/a/``, or ``a/masks/`` as in the Data Science
+    Bowl, whose picture is ``a/images/a.png``.
+    """
 
     def __init__(self) -> None:
         self._listing = functools.cache(self._list)
@@ -35,7 +41,11 @@ class MaskFinder:
     def _list(folder: Path) -> dict[str, Path]:
         near = [*subfolders(folder), *subfolders(folder.absolute().parent)]
         places = [place for place in near if _is_mask_folder(place) and not place.samefile(folder)]
-        masks = {}
+        masks: dict[str, Path] = {}
+        for place in sorted(places):
+            masks |= {inner.name: inner for inner in subfolders(place)}
+            if len(files_in(folder, *PICTURE_SUFFIXES)) == 1:
+                masks[place.absolute().parent.name] = place
         for place in [*sorted(places), folder]:
             for path in files_in(place, *_LOSSLESS):
                 ending = next((end for end in _ENDINGS if path.stem.lower().endswith(end)), "")
@@ -47,13 +57,8 @@ class MaskFinder:
         return self._listing(picture.parent).get(picture.stem)
 
 
-def read_instances(path: Path, picture: Path) -> NDArray[np.int32]:
-    """Number the objects of a mask from 1. Each value but 0 is one, or each region of a lone value.
-
-    Values that only line the edges, from smoothing or as VOC's border, join their neighbours.
-    """
-    from scipy import ndimage
-
+def _read_planes(path: Path, picture: Path) -> Floats:
+    """With 0 for the ground."""
     planes = as_image(path)
     size = read_header(picture).size
     opacity = read_opacity(path)
@@ -68,6 +73,19 @@ def read_instances(path: Path, picture: Path) -> NDArray[np.int32]:
         f"{path}: the mask is {planes.shape[2]}x{planes.shape[1]} px, but its picture is "
         f"{size[0]}x{size[1]}. They must have one size.",
     )
+    return planes
+
+
+def read_instances(path: Path, picture: Path) -> NDArray[np.int32]:
+    """Number the objects of a mask from 1. Each value but 0 is one, or each region of a lone value.
+
+    Values that only line the edges, from smoothing or as VOC's border, join their neighbours.
+    """
+    from scipy import ndimage
+
+    if path.is_dir():
+        return _join_instances(path, picture)
+    planes = _read_planes(path, picture)
     codes = np.tensordot(65536.0 ** np.arange(len(planes)), np.round(planes * 257), 1)
     values, numbers = np.unique(np.append(0, codes), return_inverse=True)
     numbers = numbers[1:].reshape(codes.shape).astype(np.int32)
@@ -85,6 +103,18 @@ def read_instances(path: Path, picture: Path) -> NDArray[np.int32]:
         )
         numbers = (np.cumsum(solid) - 1).astype(np.int32)[numbers[tuple(nearest)]]
     return separate_objects(numbers > 0) if numbers.max() == 1 else numbers.astype(np.int32)
+
+
+def _join_instances(folder: Path, picture: Path) -> NDArray[np.int32]:
+    """Each file is one object, however many pieces it has. Of two, the later gets a pixel."""
+    numbers = np.zeros(read_header(picture).size[::-1], np.int32)
+    files = files_in(folder, *_LOSSLESS)
+    for number, path in enumerate(files, 1):
+        numbers[_read_planes(path, picture).max(axis=0) > 0] = number
+    areas = np.bincount(numbers.ravel(), minlength=len(files) + 1)
+    for path in compress(files, areas[1:] == 0):
+        warn(f"{path}: the mask is empty, or others hide it. It was left out.")
+    return renumbered(numbers, areas > 0)
 
 
 _VOC_BORDER = (224, 224, 192)
@@ -143,7 +173,9 @@ def pair_with_masks(folder: Path, besides: Path | None) -> Sequence[tuple[Path, 
 
 def are_masks(pairs: Sequence[tuple[Path, Path | None]]) -> bool:
     """Whether they look the part: a class folder of photographs may be called "masks" too."""
-    return look_drawn([mask for _, mask in pairs if mask])
+    masks = [mask for _, mask in pairs if mask]
+    inner = [file for mask in masks[:3] if mask.is_dir() for file in files_in(mask, *_LOSSLESS)]
+    return look_drawn(inner or masks)
 
 
 def read_masked(pairs: Sequence[tuple[Path, Path | None]], label: str) -> Dataset:
@@ -160,3 +192,11 @@ def read_masked(pairs: Sequence[tuple[Path, Path | None]], label: str) -> Datase
         else:
             samples.append(_with_mask(sample, picture, path))
     return Dataset(samples)
+
+
+def turned_by_masks(sample: Sample) -> Sample:
+    """Give each object the turned box of its mask, unless the sample has such boxes."""
+    if sample.corners is not None or not sample.outlines:
+        return sample
+    pairs = zip(sample.outlines, sample.boxes, strict=True)
+    return replace(sample, corners=np.array([corners_of_mask(mask(), box) for mask, box in pairs]))

@@ -154,7 +154,13 @@ def fit_to_picture(
     outlines = [DeferredMask(decode, frame) for decode in decoders] if decoders else None
     if drawn_unrotated:
         boxes = _turn(sample.boxes.reshape(-1, 2, 2), header).reshape(-1, 4)
-        sample = replace(sample, boxes=boxes, points=_turn(sample.points + 0.5, header) - 0.5)
+        sample = replace(
+            sample,
+            boxes=boxes,
+            points=_turn(sample.points + 0.5, header) - 0.5,
+            corners=None if sample.corners is None else _turn(sample.corners, header),
+            dots=None if sample.dots is None else _turn(sample.dots, header),
+        )
     return replace(sample, outlines=outlines).tidy(header.size, places)
 
 

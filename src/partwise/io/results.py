@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from partwise.core.arrays import Doubles
-from partwise.core.boxes import as_xywh
+from partwise.core.boxes import as_xywh, centres
 from partwise.core.dataset import Sample
 from partwise.core.detections import Detections
 from partwise.core.soft_mask import as_rle
@@ -26,6 +26,10 @@ def result_rows(
             "score": float(found.scores[index]),
             "bbox": box,
         }
+        if found.ids is not None:
+            row["id"] = int(found.ids[index])
+        if found.nominal:
+            row["dot"] = centres(found.boxes[index]).round(2).tolist()
         if found.angles is not None and found.corners is not None:
             row["angle"] = round(float(found.angles[index]), 1)
             row["corners"] = found.corners[index].round(2).tolist()

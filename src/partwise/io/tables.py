@@ -1,4 +1,4 @@
-"""CSV files with a box in each row: those of Open Images and VIA, and plain ones."""
+"""CSV files with a box or a dot in each row: those of Open Images and VIA, and plain ones."""
 
 import csv
 import io
@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from partwise.core.boxes import around, bounds, enclosing_box
+from partwise.core.arrays import Doubles
+from partwise.core.boxes import around, bounds, wrapped
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import PartwiseError, require, warn
 from partwise.io import via
@@ -39,7 +40,17 @@ _CORNERS = (
 _STARTS = (("bboxx", "bboxy"), ("xmin", "ymin"), ("left", "top"), ("x", "y"))
 _MIDDLES = (("xcenter", "ycenter"), ("centerx", "centery"), ("xcentre", "ycentre"), ("cx", "cy"))
 _EXTENTS = (("bboxwidth", "bboxheight"), ("w", "h"), ("width", "height"))
-_ANGLES = ("degrees", "radians", "rotation", "angle", "theta")
+_DOTS = (
+    ("x", "y"),
+    *_MIDDLES,
+    ("centrex", "centrey"),
+    ("xm", "ym"),
+    ("col", "row"),
+    ("axis0", "axis1"),
+)
+_CIRCLES = ("radius", "r", "diameter")
+_DIRECTIONS = {"clockwise": -1, "counterclockwise": 1}  # titles of columns in degrees
+_ANGLES = (*_DIRECTIONS, "degrees", "radians", "rotation", "angle", "theta")
 _SPLITS = ("split", "subset", "set")
 _IGNORED = (*IGNORE_FLAGS, "isgroupof")
 _NO_CLASSES = ("pose", "score", "confidence", "width", "height", "imagewidth", "imageheight", "id")
@@ -64,6 +75,19 @@ class Table:
         """The distinct values of a column."""
         return list(dict.fromkeys(row[title] for _, row in self.rows if title and row.get(title)))
 
+    @property
+    def layout(self) -> tuple[str, tuple[str, ...]]:
+        """How a row gives its object's place, and in which columns."""
+        return _box_columns(self.titles) or ("", ())
+
+    @property
+    def label_column(self) -> str:
+        return self.first(_LABELS)
+
+    @property
+    def is_of_one_picture(self) -> bool:
+        return self.layout[0] == "dot" and not self.first(_FILES)
+
     def splits(self) -> list[str]:
         return list(dict.fromkeys(map(str.lower, self.values(self.first(_SPLITS)))))
 
@@ -78,9 +102,13 @@ def _box_columns(titles: list[str]) -> tuple[str, tuple[str, ...]] | None:
     polygon = tuple(axis + number for number in numbers for axis in "xy")
     layouts: list[tuple[str, tuple[str, ...]]] = [("corners", columns) for columns in _CORNERS]
     if len(numbers) > 2:
-        layouts.insert(1, ("corners", polygon))
+        layouts.insert(0, ("corners", polygon))
     for kind, places in (("start", _STARTS), ("middle", _MIDDLES)):
         layouts += [(kind, place + extent) for extent in _EXTENTS for place in places]
+    layouts += [("circle", (*place, size)) for size in _CIRCLES for place in _DOTS[:-1]]
+    # A size whose partner is missing is a faulty box, not a dot.
+    if not {title for extent in _EXTENTS for title in extent} & set(titles):
+        layouts += [("dot", place) for place in _DOTS]
     return next((layout for layout in layouts if set(layout[1]) <= set(titles)), None)
 
 
@@ -149,7 +177,7 @@ def why_no_table(path: Path) -> str:
     example = "filename,label,xmin,ymin,xmax,ymax"
     if len(widest) < 2 or any(map(_NUMBER.fullmatch, widest)):
         return f"{path}: no row has the titles of the columns. Add one such as: {example}"
-    return f"{path}: its columns ({', '.join(widest)}) give no box. These would: {example}"
+    return f"{path}: its columns ({', '.join(widest)}) give no box or dot. These would: {example}"
 
 
 def as_cell(text: str) -> str:
@@ -159,6 +187,13 @@ def as_cell(text: str) -> str:
 
 def _from_cell(text: str) -> str:
     return text.removeprefix("'") if text.lstrip("'").startswith(_FORMULA) else text
+
+
+def row_label(entry: Row, column: str) -> str:
+    where, row = entry
+    label = _from_cell(row.get(column, "")) if column else "object"
+    require(label, f"{where} has no {column}.")
+    return label
 
 
 def _descriptions(folder: Path) -> dict[str, str]:
@@ -187,7 +222,7 @@ def _degrees_per_unit(table: Table, title: str) -> float:
         return math.degrees(1)
     angles = [abs(as_number(cell, f"{table.path}: {title}")) for cell in table.values(title)]
     require(
-        title == "degrees" or not 0 < max(angles, default=0) <= math.tau,
+        title in ("degrees", *_DIRECTIONS) or not 0 < max(angles, default=0) <= math.tau,
         f"{table.path}: the unit of the column {title} is unclear. Call it degrees or radians.",
     )
     return 1
@@ -206,18 +241,26 @@ def read_table(table: Table, images: Path | None, split: str | None = None) -> D
     """Values are pixels, unless all of them lie in 0..1."""
     file_column, label_column, angle_column = map(table.first, (_FILES, _LABELS, _ANGLES))
     require(file_column, f"{table.path}: no column names the pictures. Call that one filename.")
-    kind, columns = _box_columns(table.titles) or ("", ())
+    kind, columns = table.layout
     for title in filter(None, (file_column, label_column, *columns)):
         require(table.titles.count(title) == 1, f"{table.path}: two columns are called {title}.")
     if not label_column:
         _require_no_classes(table, columns)
     angle_unit = _degrees_per_unit(table, angle_column)
+    direction = _DIRECTIONS.get(angle_column)
+    turns = [angle_unit * as_number(cell, angle_column) for cell in table.values(angle_column)]
+    if not direction and len(columns) == 4 and np.abs(wrapped(np.array(turns), 90)).sum() > 0.1:
+        warn(
+            f"{table.path}: {angle_column} does not say which way it turns, so only the upright "
+            "boxes around the objects are used. Give degrees, and call it clockwise or "
+            "counterclockwise."
+        )
     cells = (cell for title in columns for cell in table.values(title))
     decimal_commas = any("," in cell and not _THOUSANDS.fullmatch(cell) for cell in cells)
     coded = any(label.startswith("/m/") for label in table.values(label_column))
     described = _descriptions(table.path.parent) if coded else {}
     prefix = "image" if "imagewidth" in table.titles or "width" in columns else ""
-    objects: dict[str, list[tuple[Mark, float]]] = {}  # each with its angle
+    objects: dict[str, list[tuple[Mark, Doubles, float]]] = {}  # with their numbers and angles
     recorded: dict[str, list[float]] = {}
 
     def read_row(entry: Row) -> None:
@@ -237,34 +280,40 @@ def read_table(table: Table, images: Path | None, split: str | None = None) -> D
         objects.setdefault(name, [])
         recorded[name] = [number(prefix + side, 0) for side in ("width", "height")]
         if any(row.get(title) for title in columns):
-            box = _box(kind, [number(title) for title in columns])
-            label = _from_cell(row.get(label_column, "")) if label_column else "object"
-            require(label, f"{where} has no {label_column}.")
+            label = row_label(entry, label_column)
             ignore = any(as_flag(row.get(title)) for title in _IGNORED)
-            mark = Mark(where, described.get(label, label), box, ignore, as_pose(row.get("pose")))
+            mark = Mark(where, described.get(label, label), (), ignore, as_pose(row.get("pose")))
             is_turned_already = len(columns) > 4
             angle = 0 if is_turned_already else number(angle_column, 0) * angle_unit
-            objects[name].append((mark, angle))
+            objects[name].append((mark, np.array([number(title) for title in columns]), angle))
 
     list(read_each(read_row, _rows_of(table, split)))
-    in_shares = all(max(mark.box) <= 1.1 for found in objects.values() for mark, _ in found)
+    in_shares = all(max(row) <= 1.1 for found in objects.values() for _, row, _ in found)
     finder = PictureFinder.near(table.path.parent, images)
 
     def read_picture(name: str) -> Sample:
         picture = finder.find(name)
-        scale = np.tile(size_for_shares(picture) if in_shares else (1, 1), 2)
-        marks = [
-            replace(mark, box=enclosing_box(scale * mark.box, angle))
-            for mark, angle in objects[name]
-        ]
+        scale = np.resize(size_for_shares(picture) if in_shares else (1, 1), len(columns))
+        marks = []
+        for mark, values, angle in objects[name]:
+            turned = _placed(mark, kind, columns, scale * values).turned(angle * (direction or 1))
+            marks.append(replace(turned, corners=None) if angle and not direction else turned)
         return as_sample(picture, marks, (0, 0) if in_shares else recorded[name], name=name)
 
     return Dataset(read_each(read_picture, objects))
 
 
-def _box(kind: str, values: list[float]) -> list[float]:
-    pairs = np.reshape(values, (-1, 2))
+def _placed(mark: Mark, kind: str, columns: tuple[str, ...], values: Doubles) -> Mark:
+    if kind == "dot":
+        place = values[::-1] + 0.5 if columns[0] == "axis0" else values
+        return Mark.of_dot(mark.where, mark.label, place, ignore=mark.ignore, pose=mark.pose)
+    if kind == "circle":
+        diameter = values[2] * (1 if columns[2] == "diameter" else 2)
+        return replace(mark, box=around(values[:2], np.full(2, diameter)).tolist())
+    pairs = values.reshape(-1, 2)
     if kind == "middle":
-        return around(*pairs).tolist()
+        return replace(mark, box=around(*pairs).tolist())
+    if len(pairs) == 4:
+        return mark.with_corners(pairs)
     corners = pairs.cumsum(axis=0) if kind == "start" else pairs
-    return bounds(corners[None])[0].tolist()
+    return replace(mark, box=bounds(corners[None])[0].tolist())

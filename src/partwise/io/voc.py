@@ -4,7 +4,6 @@ import math
 from pathlib import Path
 from typing import Any
 
-from partwise.core.boxes import enclosing_box
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import require
 from partwise.io.folders import files_in, list_files, subfolders
@@ -84,7 +83,8 @@ def _read_file(path: Path, finder: PictureFinder) -> Sample:
         ignore = any(as_flag(node.findtext(tag)) for tag in IGNORE_FLAGS)
         name = (node.findtext("name") or "").strip()
         require(name, f"{where}: the object has no <name>.")
-        return Mark(where, name, _box(where, node), ignore, as_pose(node.findtext("pose")))
+        box, clockwise = _box(where, node)
+        return Mark(where, name, box, ignore, as_pose(node.findtext("pose"))).turned(-clockwise)
 
     # The XML's own name comes first: when a pair of files is renamed, <filename> goes stale.
     recorded = (root.findtext("filename") or "").strip()
@@ -99,8 +99,11 @@ def _read_file(path: Path, finder: PictureFinder) -> Sample:
     return as_sample(picture, marks, upright_size(picture, size) if from_label_studio else size)
 
 
-def _box(where: str, node: Any) -> list[float]:
-    """VOC counts pixels from 1 and includes the last. A click without a drag has no area."""
+def _box(where: str, node: Any) -> tuple[list[float], float]:
+    """The box before any turn, and that turn in degrees clockwise.
+
+    VOC counts pixels from 1 and includes the last. A click without a drag has no area.
+    """
 
     def numbers(parent: str, *tags: str) -> list[float]:
         return [as_number(node.findtext(f"{parent}/{tag}"), f"{where}: <{tag}>") for tag in tags]
@@ -108,9 +111,9 @@ def _box(where: str, node: Any) -> list[float]:
     if node.find("robndbox") is not None:  # roLabelImg
         x, y, width, height, radians = numbers("robndbox", "cx", "cy", "w", "h", "angle")
         box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-        return enclosing_box(box, math.degrees(radians))
+        return box, math.degrees(radians)
     x0, x1 = sorted(numbers("bndbox", "xmin", "xmax"))
     y0, y1 = sorted(numbers("bndbox", "ymin", "ymax"))
     rotation = node.findtext("attributes/attribute[name='rotation']/value")  # CVAT
     degrees = as_number(rotation or 0, f"{where}: rotation")
-    return enclosing_box([x0 - (x1 > x0), y0 - (y1 > y0), x1, y1], degrees)
+    return [x0 - (x1 > x0), y0 - (y1 > y0), x1, y1], degrees

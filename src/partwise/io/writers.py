@@ -1,4 +1,4 @@
-"""Labels for other tools: COCO, CSV, Pascal VOC, YOLO and LabelMe, one picture at a time."""
+"""Labels for other tools: written one picture at a time."""
 
 import csv
 import io
@@ -6,33 +6,43 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import numpy as np
 from PIL import Image
 
-from partwise.core.arrays import Doubles
-from partwise.core.boxes import Size, areas, as_xywh, centres, sizes
+from partwise.core.boxes import areas, as_xywh, centres, from_corners, turned_corners
 from partwise.core.dataset import Dataset, Sample
 from partwise.core.errors import require, warn
 from partwise.core.files import PathLike, replacing
 from partwise.core.soft_mask import as_rle
 from partwise.imaging.decode import as_image, read_header
 from partwise.imaging.filters import as_colour
+from partwise.io import label_texts
+from partwise.io.label_texts import objects_of
+from partwise.io.masks import turned_by_masks
 from partwise.io.tables import as_cell
 from partwise.io.yolo import IGNORED_SUFFIX, RESERVED_STEMS
 
-FILE_FORMATS = ("coco", "csv")
-FOLDER_FORMATS = ("voc", "yolo", "labelme")
-_VALIDATION_STEP = 5  # one picture in five is held out
-_FOLDERS = {
-    "voc": ("JPEGImages", "Annotations"),
-    "yolo": ("images", "labels"),
-    "labelme": (".", "."),
+# The folders of the pictures and of the labels, the ending of a label file, and its text.
+_LAYOUTS: dict[str, tuple[str, str, str, Callable[..., str]]] = {
+    "voc": ("JPEGImages", "Annotations", ".xml", label_texts.voc),
+    "yolo": ("images", "labels", ".txt", label_texts.yolo),
+    "labelme": (".", ".", ".json", label_texts.labelme),
+    "yolo-obb": ("images", "labels", ".txt", label_texts.yolo_obb),
+    "dota": ("images", "labelTxt", ".txt", label_texts.dota),
+    "rolabelimg": ("JPEGImages", "Annotations", ".xml", label_texts.rolabelimg),
 }
+FILE_FORMATS = ("coco", "csv", "cvat")
+FOLDER_FORMATS = tuple(_LAYOUTS)
+_OF_TURNED_BOXES = ("yolo-obb", "dota", "rolabelimg")
+_WITH_ANGLES = (*FILE_FORMATS, *_OF_TURNED_BOXES)
+_WITH_DOTS = (*FILE_FORMATS, "labelme")
+_VALIDATION_STEP = 5  # one picture in five is held out
 
 
 class _Copy(NamedTuple):
@@ -53,8 +63,9 @@ def write_dataset(
 ) -> None:
     """Write labels that `read_dataset` and labelling tools open.
 
-    "coco" and "csv" are one file that points to the pictures. "voc", "yolo" and "labelme" fill a
-    new folder, with a copy of each picture. Only COCO keeps masks and points.
+    "coco", "csv" and "cvat" are one file that points to the pictures. The others fill a new
+    folder, with a copy of each picture. Only COCO keeps masks and keypoints. The last three formats
+    take turned boxes from masks, where there are no others.
 
     Parameters
     ----------
@@ -62,7 +73,7 @@ def write_dataset(
         The pictures with their objects.
     path : str or Path
         The file or the folder to write.
-    format : {"coco", "csv", "voc", "yolo", "labelme"}
+    format : {"coco", "csv", "cvat", "voc", "yolo", "labelme", "yolo-obb", "dota", "rolabelimg"}
         YOLO holds a fifth of the pictures out as val.
     classes : sequence of str, optional
         In the order in which they are numbered. Given these, samples are taken one by one.
@@ -82,13 +93,32 @@ def write_dataset(
     if classes is None:
         samples = Dataset(samples)
         classes = sorted({*ids, *(label for sample in samples for label in sample.labels.tolist())})
+    samples = _suited(samples, format)
     if format in FOLDER_FORMATS:
         _write_folder(samples, target, format, list(classes))
         return
     with replacing(target) as stream:
         located = ((sample, _relative_name(sample, target)) for sample in samples)
-        pieces = _coco(located, classes, ids) if format == "coco" else _csv(located)
+        write: dict[str, Callable[..., Iterator[str]]] = {
+            "coco": partial(_coco, classes=classes, ids=ids),
+            "csv": _csv,
+            "cvat": _cvat,
+        }
+        pieces = write[format](located)
         stream.writelines(piece.encode(errors="surrogateescape") for piece in pieces)
+
+
+def _suited(samples: Iterable[Sample], format: str) -> Iterator[Sample]:
+    """Say once what the format cannot hold."""
+    losses = set()
+    for sample in samples:
+        if sample.angles.any() and format not in _WITH_ANGLES:
+            losses.add(f"angles, so it has the upright boxes. These do: {', '.join(_WITH_ANGLES)}")
+        if sample.dots is not None and format not in _WITH_DOTS:
+            losses.add(f"dots, so it has nominal boxes. These do: {', '.join(_WITH_DOTS)}")
+        yield turned_by_masks(sample) if format in _OF_TURNED_BOXES else sample
+    for loss in sorted(losses):
+        warn(f"The format {format} holds no {loss}.")
 
 
 def _relative_name(sample: Sample, target: Path) -> str:
@@ -107,17 +137,46 @@ def csv_line(*cells: Any) -> str:
     return text.getvalue()
 
 
-def _objects(sample: Sample) -> Iterator[tuple[str, Doubles, bool]]:
-    return zip(sample.labels.tolist(), sample.boxes, sample.ignore.tolist(), strict=True)
-
-
 def _csv(samples: Iterable[tuple[Sample, str]]) -> Iterator[str]:
-    yield csv_line("filename", "label", "xmin", "ymin", "xmax", "ymax", "difficult")
-    for sample, name in samples:
-        for label, box, ignore in _objects(sample):
-            yield csv_line(name, label, *box.round(2).tolist(), int(ignore))
+    """The first picture with objects decides whether the rows hold dots, boxes, or corners too."""
+    remaining = iter(samples)
+    leading = []
+    for entry in remaining:
+        leading.append(entry)
+        if len(entry[0].boxes):
+            break
+    has_dots = bool(leading) and leading[-1][0].dots is not None
+    has_corners = bool(leading) and leading[-1][0].corners is not None
+    titles = ["x", "y"] if has_dots else ["xmin", "ymin", "xmax", "ymax"]
+    corner_titles = [f"{axis}{number}" for number in "1234" for axis in "xy"] * has_corners
+    yield csv_line("filename", "label", *titles, "difficult", *corner_titles)
+    for sample, name in chain(leading, remaining):
+        if (sample.angles.any() and not has_corners) or (
+            len(sample.boxes) and (sample.dots is not None) != has_dots
+        ):
+            warn(f"{sample.name}: its kind of label became the first picture's. COCO mixes kinds.")
+        dots = centres(sample.boxes) if sample.dots is None else sample.dots
+        places = (dots if has_dots else sample.boxes).round(2).tolist()
+        corners = turned_corners(*sample.turned_boxes).reshape(-1, 8)[:, : len(corner_titles)]
+        for (label, _, ignore), place, more in zip(
+            objects_of(sample), places, corners, strict=True
+        ):
+            yield csv_line(name, label, *place, int(ignore), *more.round(2).tolist())
         if not len(sample.boxes):
-            yield csv_line(name, *[None] * 6)
+            yield csv_line(name, *[None] * (len(titles) + 2 + len(corner_titles)))
+
+
+def _cvat(samples: Iterable[tuple[Sample, str]]) -> Iterator[str]:
+    yield '<?xml version="1.0" encoding="utf-8"?>\n<annotations>\n<version>1.1</version>\n'
+    for number, (sample, name) in enumerate(samples):
+        _require_printable([name, *sample.labels.tolist()])
+        yield label_texts.cvat_image(sample, name, read_header(sample.image).size, number)
+    yield "</annotations>\n"
+
+
+def _require_printable(names: Iterable[str]) -> None:
+    for name in names:
+        require(name.isprintable(), f"The name {name!r} cannot be written in this format.")
 
 
 def _coco(
@@ -172,6 +231,11 @@ def _coco_shape(sample: Sample, index: int) -> dict[str, Any]:
     box = sample.boxes[index].round(2)
     row = {"bbox": as_xywh(box).round(2).tolist(), "area": round(float(areas(box)), 2)}
     row["iscrowd"] = int(sample.ignore[index])
+    if sample.corners is not None:
+        row["angle"] = round(float(from_corners(sample.corners[[index]])[1][0]), 2)
+        row["corners"] = sample.corners[index].round(2).tolist()
+    if sample.dots is not None:
+        row["dot"] = sample.dots[index].round(2).tolist()
     if sample.outlines:
         row["segmentation"] = as_rle(sample.outlines[index]())
     return row
@@ -182,16 +246,12 @@ def _write_folder(samples: Iterable[Sample], folder: Path, format: str, classes:
         not folder.exists() or (folder.is_dir() and not any(folder.iterdir())),
         f"{folder}: a new or empty folder is needed, so that no corrected label is replaced.",
     )
-    for label in classes if format != "labelme" else ():
-        require(label.isprintable(), f"The class {label!r} cannot be written in this format.")
-    pictures, labels = (folder / name for name in _FOLDERS[format])
-    suffix, as_text = {
-        "voc": (".xml", _voc),
-        "yolo": (".txt", _yolo),
-        "labelme": (".json", _labelme),
-    }[format]
-    taken = set(RESERVED_STEMS if format == "yolo" else ())
-    if format == "yolo":
+    _require_printable(classes if format != "labelme" else ())
+    picture_folder, label_folder, suffix, as_text = _LAYOUTS[format]
+    pictures, labels = folder / picture_folder, folder / label_folder
+    is_yolo = format.startswith("yolo")
+    taken = set(RESERVED_STEMS if is_yolo else ())
+    if is_yolo:
         _write(labels / "classes.txt", "".join(f"{label}\n" for label in classes))
     copies = []
     ignored = 0
@@ -199,14 +259,14 @@ def _write_folder(samples: Iterable[Sample], folder: Path, format: str, classes:
         stem = _free_stem(sample.name, taken)
         picture = _copy_picture(sample, pictures, stem)
         size = read_header(sample.image).size
-        if format == "yolo" and sample.ignore.any():
+        if is_yolo and sample.ignore.any():
             ignored += int(sample.ignore.sum())
-            rows = _yolo(sample.keep(sample.ignore), picture.name, size, classes)
+            rows = as_text(sample.keep(sample.ignore), picture.name, size, classes)
             _write(labels / f"{stem}{IGNORED_SUFFIX}", rows)
             sample = sample.keep(~sample.ignore)
         _write(labels / f"{stem}{suffix}", as_text(sample, picture.name, size, classes))
         copies.append(_Copy(picture.name, sample.path, sorted(set(sample.labels.tolist()))))
-    if format == "yolo":
+    if is_yolo:
         _write_yolo_settings(folder, copies, classes)
     if ignored:
         warn(
@@ -261,45 +321,3 @@ def _copy_picture(sample: Sample, folder: Path, stem: str) -> Path:
             pixels = as_colour(as_image(sample.image)).round().astype(np.uint8)
             Image.fromarray(pixels.transpose(1, 2, 0).copy()).save(stream, "PNG", compress_level=3)
     return target
-
-
-def _voc(sample: Sample, name: str, size: Size, _: list[str]) -> str:
-    def add(parent: Element, **children: Any) -> None:
-        for tag, value in children.items():
-            SubElement(parent, tag).text = str(value)
-
-    root = Element("annotation")
-    add(root, filename=name)
-    add(SubElement(root, "size"), width=size[0], height=size[1], depth=3)
-    for (label, box, ignore), pose in zip(_objects(sample), sample.poses, strict=True):
-        node = SubElement(root, "object")
-        add(node, name=label, pose=pose or "Unspecified", difficult=int(ignore))
-        edges = box + np.array([1, 1, 0, 0])  # VOC counts from 1, and includes the last pixel
-        x0, y0, x1, y1 = (f"{edge:.2f}".rstrip("0").rstrip(".") for edge in edges)
-        add(SubElement(node, "bndbox"), xmin=x0, ymin=y0, xmax=x1, ymax=y1)
-    indent(root)
-    return tostring(root, "unicode") + "\n"
-
-
-def _yolo(sample: Sample, _: str, size: Size, classes: list[str]) -> str:
-    shares = np.hstack([centres(sample.boxes) / size, sizes(sample.boxes) / size])
-    return "".join(
-        f"{classes.index(label)} {' '.join(f'{share:.7f}' for share in row)}\n"
-        for label, row in zip(sample.labels.tolist(), shares, strict=True)
-    )
-
-
-def _labelme(sample: Sample, name: str, size: Size, _: list[str]) -> str:
-    shapes = [
-        {
-            "label": label,
-            "points": box.reshape(2, 2).round(2).tolist(),
-            "group_id": None,
-            "shape_type": "rectangle",
-            "flags": {"difficult": True} if ignore else {},
-        }
-        for label, box, ignore in _objects(sample)
-    ]
-    picture = {"imagePath": name, "imageData": None, "imageWidth": size[0], "imageHeight": size[1]}
-    document: dict[str, Any] = {"version": "5.0.0", "flags": {}, "shapes": shapes, **picture}
-    return json.dumps(document, indent=1) + "\n"

@@ -19,7 +19,7 @@ from partwise.io.folders import (
     natural_order,
     split_name,
 )
-from partwise.io.label_maps import without_label_maps
+from partwise.io.label_maps import warn_of_unlabelled, without_label_maps
 from partwise.io.marks import as_sample
 from partwise.io.pictures import PictureFinder, as_number, size_for_shares
 from partwise.io.text import glimpse, numbered_lines, parse_yaml, read_each, read_text
@@ -271,10 +271,7 @@ def _backgrounds(
     if images:
         finished = {path for path in finished if path.resolve().is_relative_to(images.resolve())}
     if skipped := [path for path in rest if path.parent not in finished]:
-        warn(
-            f"{skipped[0]}: it has no label file, like {len(skipped) - 1} more. "
-            "They were left out. A background needs an empty one."
-        )
+        warn_of_unlabelled(skipped)
     return [(path, None) for path in rest if path.parent in finished]
 
 

@@ -1,7 +1,8 @@
 """The rows of YOLO's label files, whose columns have no titles.
 
-Ultralytics writes a class, then a box, a box with keypoints, or a polygon. A confidence and a
-track id may follow. One row cannot tell these apart, so all rows of a set are judged together.
+Ultralytics writes a class, then a box, a box with keypoints, a turned box, or a polygon. A
+confidence and a track id may follow. One row cannot tell these apart, so all rows of a set are
+judged together.
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ from partwise.io.pictures import as_number
 
 _LARGEST_SHARE = 2  # a shape may reach over the border, but more than this is in pixels
 _KEYPOINT_REACH = 0.6  # from a box's centre, in its width and height
+_MOST_SKEW = 0.1  # of a turned box, in its diagonals
+_LEAST_RECTANGLES = 0.7  # the share of a set's shapes, from which all are turned boxes
 _VISIBLE = 2  # the flag of a keypoint; 0 is unlabelled and 1 is hidden
 
 
@@ -35,6 +38,7 @@ class Columns:
 
     point_shape: tuple[int, ...] = ()
     tracked: bool = False
+    turned: bool = False  # whether the polygons are turned boxes
 
 
 def parse_row(where: str, line: str, names: dict[int, str]) -> Row:
@@ -74,7 +78,19 @@ def columns_of(rows: Sequence[Row], point_shape: tuple[int, ...]) -> Columns:
         f"{long_rows[0].where}: every polygon ends in 1, which may be a track id or a coordinate. "
         "Remove the confidence and the id, or write the coordinate as 1.0.",
     )
-    return Columns(tracked=tracked)
+    return Columns(tracked=tracked, turned=_are_turned_boxes(rows, tracked))
+
+
+def _are_turned_boxes(rows: Sequence[Row], tracked: bool) -> bool:
+    """In shares of a picture, a rectangle is a parallelogram. The border may have cut a few."""
+    if any(len(row.values) - (tracked and row.ends_in_id) not in (8, 9) for row in rows):
+        return False
+    first, second, third, fourth = np.reshape(
+        [row.values[:8] for row in rows], (-1, 4, 2)
+    ).swapaxes(0, 1)
+    skews = np.linalg.norm(first + third - second - fourth, axis=1)
+    diagonals = np.linalg.norm(first - third, axis=1)
+    return bool(np.mean(skews <= _MOST_SKEW * diagonals) >= _LEAST_RECTANGLES)
 
 
 def _are_keypoints(table: np.ndarray, depth: int) -> bool:
@@ -109,6 +125,8 @@ def as_mark(row: Row, columns: Columns, size: Size) -> Mark:
         "YOLO's values lie in 0..1.",
     )
     pairs = np.reshape(values, (-1, 2)) * size
+    if columns.turned and len(pairs) == 4:
+        return Mark(row.where, row.label, ()).with_corners(pairs)
     if len(pairs) > 2:
         return Mark.of_rings(row.where, row.label, [pairs])
     return Mark(row.where, row.label, around(*pairs).tolist())

@@ -88,7 +88,7 @@ def _explain_templates(model: HOGDetector) -> Figure:
 
 def _explain_picture(model: Detector, image: ImageLike) -> Figure:
     pictures = (
-        annotate(image, model.detect(image), model.classes_),
+        annotate(image, model.detect(image), parts=True),
         overlay_heat(image, model.heat_map(image)),
     )
     height = float(np.clip(5 * pictures[0].height / pictures[0].width, 1, 8)) + 0.4

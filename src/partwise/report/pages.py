@@ -5,23 +5,24 @@ import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
+from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from partwise.core.boxes import around, centres, sizes
-from partwise.core.dataset import ImageLike
+from partwise.core.boxes import around, centres, sizes, turned_corners
+from partwise.core.dataset import ImageLike, Sample
 from partwise.core.errors import PictureError
 from partwise.core.files import PathLike, replacing
 from partwise.evaluate.classification import Classification
 from partwise.evaluate.curves import Curve
-from partwise.evaluate.detection import Evaluation, figure_table, spell_thresholds
+from partwise.evaluate.detection import NOTHING, Evaluation, figure_table, spell_thresholds
 from partwise.evaluate.mistakes import Mistake, find_mistakes
 from partwise.imaging.decode import as_pixels
 from partwise.imaging.filters import as_colour
 from partwise.imaging.octaves import Octaves
-from partwise.plot.charts import draw_confusion, draw_curves
+from partwise.plot.charts import draw_confusion, draw_counts, draw_curves
 from partwise.report.compare import Entry, comparison_table
 
 _SHOWN = 18  # mistakes of each kind
@@ -111,8 +112,8 @@ def _thumbnail(image: ImageLike, mistake: Mistake | None = None, colour: str = "
     tile.paste(Image.fromarray(pixels.copy()).crop(inside), inside)
     if mistake is not None:
         pen = ImageDraw.Draw(tile)
-        for labelled in mistake.sample.boxes:
-            pen.rectangle(placed(labelled), outline=_LABEL_COLOUR)
+        for labelled in turned_corners(*mistake.sample.turned_boxes):
+            pen.polygon(((labelled - frame[:2]) * zoom).ravel().tolist(), outline=_LABEL_COLOUR)
         pen.rectangle(placed(box), outline=colour, width=3)
     return _address(lambda file: tile.save(file, "JPEG", quality=85), "jpeg")
 
@@ -137,12 +138,16 @@ def _threshold_cells(curve: Curve, score: float) -> list[str]:
     return [f"{threshold:.{digits}f}", f"{recall:.3f}", f"{precision:.3f}", f"{false_rate:.2f}"]
 
 
+def _file_name(sample: Sample) -> str:
+    return PureWindowsPath(sample.name).name
+
+
 def _gallery(mistakes: list[Mistake], colour: str) -> list[tuple[str, str, str]]:
     gallery = []
     for mistake in mistakes[:_SHOWN]:
         score = f"{mistake.score:.2f}" if mistake.score else "not found"
         thumbnail = _thumbnail(mistake.sample.image, mistake, colour)
-        gallery.append((thumbnail, f"{mistake.label}: {score}", mistake.sample.name))
+        gallery.append((thumbnail, f"{mistake.label}: {score}", _file_name(mistake.sample)))
     return gallery
 
 
@@ -174,6 +179,7 @@ def _detection(result: Evaluation) -> list[_Section]:
             figure_table(result),
             _charts(result.curves, result.thresholds),
         ),
+        _counts(result),
         _Section(
             "Choosing a threshold",
             "Give it to detect as --threshold. These values hold for these pictures; new ones will "
@@ -194,13 +200,26 @@ def _detection(result: Evaluation) -> list[_Section]:
     ]
 
 
+def _counts(result: Evaluation) -> _Section:
+    mean = result.mean
+    text = (
+        f"At the model's threshold, a picture's count is off by {mean.count_error:.1%} of the mean "
+        f"count, and the total by {mean.count_bias:+.1%}. Each dot is one picture."
+    )
+    figures = [_figure(draw_counts(result.counts), "Found against true counts")]
+    if len(result.classes) > 1:
+        matrix = draw_confusion(result.confusion, [*result.classes, NOTHING])
+        figures.append(_figure(matrix, "The confusion matrix"))
+    return _Section("Counts", text, figures=figures)
+
+
 def _classification(result: Classification) -> list[_Section]:
     rows = [[name, f"{accuracy:.3f}"] for name, accuracy in result.per_class_accuracy.items()]
     pictures = [
-        (_thumbnail(sample.image), f"{truth}, taken for {guess}: {chance:.2f}", sample.name)
+        (_thumbnail(sample.image), f"{truth}, taken for {guess}: {chance:.2f}", _file_name(sample))
         for sample, truth, guess, chance in result.mistakes[:_SHOWN]
     ]
-    figure = _figure(draw_confusion(result), "The confusion matrix")
+    figure = _figure(draw_confusion(result.confusion, result.labels), "The confusion matrix")
     return [
         _Section("Figures", result.summary(), figures=[figure]),
         _Section("Each class", table=(["class", "accuracy"], rows)),

@@ -6,41 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from partwise.core.arrays import Doubles, Ints
-from partwise.core.boxes import as_boxes, centres, sizes
+from partwise.core.boxes import as_boxes, sizes
 from partwise.core.errors import require
-from partwise.core.kernel import kernel, step
+from partwise.core.kernel import kernel
 from partwise.core.lanes import peek, poke
-
-_CHORDS = 16  # into which a turned box is cut
-_FIELDS = 6  # of a row: centre x and y, half width and half height, angle in radians, group
-
-
-@step
-def _shared_area(rows: Doubles, a: int, b: int) -> float:
-    """Exact for equal angles. Otherwise box b is cut into chords, each clipped exactly to a."""
-    dx, dy = peek(rows, b) - peek(rows, a), peek(rows, b + 1) - peek(rows, a + 1)
-    a_x, a_y, b_x, b_y = peek(rows, a + 2), peek(rows, a + 3), peek(rows, b + 2), peek(rows, b + 3)
-    if max(abs(dx), abs(dy)) > a_x + a_y + b_x + b_y:
-        return 0.0
-    angle = peek(rows, a + 4)
-    turn = peek(rows, b + 4) - angle
-    if angle:
-        dx, dy = (
-            dx * math.cos(angle) - dy * math.sin(angle),
-            dx * math.sin(angle) + dy * math.cos(angle),
-        )
-    if not turn:
-        across = min(a_x, dx + b_x) - max(-a_x, dx - b_x)
-        return max(across, 0.0) * max(min(a_y, dy + b_y) - max(-a_y, dy - b_y), 0.0)
-    cosine, sine = math.cos(turn), math.sin(turn)
-    length = 0.0
-    for chord in range(_CHORDS):
-        along = b_y * ((2 * chord + 1) / _CHORDS - 1)
-        middle_x, middle_y = -(dx + along * sine) / cosine, (dy + along * cosine) / sine
-        reach_x, reach_y = a_x / abs(cosine), a_y / abs(sine)
-        start = max(-b_x, max(middle_x - reach_x, middle_y - reach_y))
-        length += max(min(b_x, min(middle_x + reach_x, middle_y + reach_y)) - start, 0.0)
-    return length * 2 * b_y / _CHORDS
+from partwise.search.turned_overlap import FIELDS, as_rows, shared_area
 
 
 @kernel
@@ -63,7 +33,7 @@ def _assign(
     for index in range(len(rows)):
         if kept == limit:
             break
-        b = index * _FIELDS
+        b = index * FIELDS
         area = 4 * peek(rows, b + 2) * peek(rows, b + 3)
         winner, overlap = index, 1.0
         left, top = spans[index, 0], spans[index, 1]
@@ -73,10 +43,10 @@ def _assign(
                 entry = newest[y, x]
                 while entry >= 0:
                     rival, entry = entries[entry, 0], entries[entry, 1]
-                    a = rival * _FIELDS
+                    a = rival * FIELDS
                     if rival >= winner or peek(rows, a + 5) != peek(rows, b + 5):
                         continue
-                    shared = _shared_area(rows, a, b)
+                    shared = shared_area(rows, a, b)
                     rival_area = 4 * peek(rows, a + 2) * peek(rows, a + 3)
                     union = area + rival_area - shared
                     if shared > max_iou * union or shared > max_cover * min(area, rival_area):
@@ -118,11 +88,7 @@ def assign_to_winners(
     overlaps = np.zeros(len(boxes))
     if not len(boxes):
         return winners, overlaps
-    rows = np.empty((len(boxes), _FIELDS))
-    rows[:, :2] = centres(boxes)
-    rows[:, 2:4] = sizes(boxes) / 2
-    rows[:, 4] = np.radians(angles)
-    rows[:, 5] = groups
+    rows = as_rows(boxes, angles, groups)
     reaches = np.abs(rows[:, 2:4])
     if rows[:, 4].any():
         reaches = np.hypot(reaches[:, :1], reaches[:, 1:])

@@ -10,11 +10,12 @@ import numpy as np
 from partwise.core.arrays import Bools, Doubles, Ints
 from partwise.core.boxes import Size, clip, share_inside
 from partwise.core.dataset import Sample
+from partwise.core.detections import Detections
 from partwise.core.overlaps import overlapping
 from partwise.detect.candidates import Candidates
 from partwise.detect.scoring import ClassRule, Suspect, merge_windows
 from partwise.evaluate.curves import Curve
-from partwise.evaluate.matching import IGNORED, RIGHT, WRONG, match, truth_of
+from partwise.evaluate.matching import IGNORED, RIGHT, WRONG, rank
 from partwise.learn.regression import fit_sigmoid
 
 _SVM_CUT = -0.4  # the best raw threshold of a template, on the whole, in validation
@@ -22,6 +23,7 @@ _LEAST_SVM_CUT = -0.85  # training leaves its hard negatives in a crowd at -1
 _CUT_DOUBT = 0.2  # the deviation of the best cut from the expected one, in an SVM's margins
 _USUAL_SLOPE = 6.0  # of the log odds over an SVM's score
 _LEAST_EXPECTED = 0.1  # probability, for a class that is hardly ever found
+_MOST_F1_WEIGHT = 50  # objects, beyond which only the count tells more about the cut
 _CUTS_TRIED = 1000  # around the expected one
 _ON_AN_OBJECT = 0.5  # the share of one box that lies inside another
 _SUSPECT_PERCENTILE = 50  # of the scores of the objects found, which a suspect exceeds
@@ -40,8 +42,16 @@ class Trial:
     objects: int
 
     @classmethod
-    def judge(cls, boxes: Doubles, scores: Doubles, sample: Sample, label: str) -> Self:
-        verdicts = match(boxes, *truth_of(sample, label))
+    def judge(
+        cls,
+        boxes: Doubles,
+        scores: Doubles,
+        sample: Sample,
+        label: str,
+        corners: Doubles | None = None,
+    ) -> Self:
+        found = Detections(boxes, scores, np.full(len(boxes), label), corners=corners)
+        verdicts = rank(found, sample, label).verdicts()
         unlabelled = verdicts == WRONG
         unlabelled[overlapping(boxes, sample.boxes, _ON_AN_OBJECT, share_inside).left] = False
         unlabelled[overlapping(sample.boxes, boxes, _ON_AN_OBJECT, share_inside).right] = False
@@ -85,8 +95,10 @@ def curve_of_trials(trials: Sequence[Trial]) -> Curve:
     )
 
 
-def choose_threshold(rule: ClassRule, curve: Curve, expected_cut: float | None = None) -> float:
-    """A class's threshold as a probability, given its curve over raw scores.
+def choose_threshold(
+    rule: ClassRule, curve: Curve, expected_cut: float | None = None, counted: Curve | None = None
+) -> float:
+    """A class's threshold as a probability, given the curves over raw scores of `choose_cut`.
 
     Without an expected cut, the probabilities give one: if they are true, F1 is best at half the
     best F1 (Lipton, Elkan and Naryanaswamy, ECML PKDD 2014).
@@ -95,7 +107,7 @@ def choose_threshold(rule: ClassRule, curve: Curve, expected_cut: float | None =
     if expected_cut is None:
         expected_cut = rule.raw_score(max(curve.best_f1()[0] / 2, _LEAST_EXPECTED))
         doubt *= _USUAL_SLOPE / rule.slope
-    cut = choose_cut(curve, doubt, expected_cut)
+    cut = choose_cut(curve, doubt, expected_cut, counted)
     return as_threshold(float(rule.probability(np.array(cut))))
 
 
@@ -104,16 +116,26 @@ def as_threshold(probability: float) -> float:
     return round(probability, 1 - math.floor(math.log10(min(probability, 1 - probability) + 1e-12)))
 
 
-def choose_cut(curve: Curve, doubt: float, expected: float) -> float:
-    """The raw score from which detections should count, for the best F1 on new pictures.
+def choose_cut(curve: Curve, doubt: float, expected: float, counted: Curve | None = None) -> float:
+    """The raw score from which detections should count, for true counts and a good F1.
 
     The best cut of ``n`` held-out objects is itself noisy, so this is the mean of all cuts ``t``
-    under the weights ``exp(n F1(t) - (t - expected)^2 / (2 doubt^2))``. Few objects leave it near
-    the expected cut.
+    under weights whose logarithm is::
+
+        min(n, 50) F1(t) - (found(t) - n)^2 / (2 mistakes(t)) - (t - expected)^2 / (2 doubt^2)
+
+    Few objects leave it near the expected cut, and many put it where their count is right. Counts
+    vary much between pictures, so they may come from the ``counted`` curve of more pictures.
     """
     cuts = expected + doubt * np.linspace(-5, 5, _CUTS_TRIED)
     f1 = np.append(0, curve.f1)[np.searchsorted(-curve.thresholds, -cuts, side="right")]
-    log_weights = curve.objects * f1 - ((cuts - expected) / doubt) ** 2 / 2
+    counted = counted or curve
+    reached = np.searchsorted(-counted.thresholds, -cuts, side="right")
+    misses = counted.objects - np.append(0, counted.right)[reached]
+    false_positives = np.append(0, counted.wrong)[reached]
+    miscount = (false_positives - misses) ** 2 / (false_positives + misses + 1)
+    surprise = ((cuts - expected) / doubt) ** 2
+    log_weights = min(curve.objects, _MOST_F1_WEIGHT) * f1 - (miscount + surprise) / 2
     return float(np.average(cuts, weights=np.exp(log_weights - log_weights.max())))
 
 

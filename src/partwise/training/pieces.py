@@ -55,6 +55,8 @@ def _moved_into(sample: Sample, x0: int, y0: int, x1: int, y1: int) -> Sample:
         kept,
         boxes=clip(kept.boxes - (x0, y0, x0, y0), (x1 - x0, y1 - y0)),
         points=kept.points - (x0, y0),
+        corners=None if kept.corners is None else kept.corners - (x0, y0),
+        dots=None if kept.dots is None else kept.dots - (x0, y0),
         outlines=kept.outlines and outlines,
         name=f"{sample.name}, counted from x {x0}, y {y0}",
     )

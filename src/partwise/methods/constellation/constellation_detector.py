@@ -87,6 +87,8 @@ class ConstellationModel(Detector):
         Whether mirror images belong to the class. Default: unless the labels contradict it.
     seed : int, default 0
         The same seed gives the same model, with any number of jobs.
+    rotate : {"auto", "none"}, default "auto"
+        It learns objects as they lie.
     stages : tuple of {"rescore", "outline", "landmarks"}, default ()
         Further steps to learn after the method's own, in order.
 
@@ -112,6 +114,7 @@ class ConstellationModel(Detector):
     """
 
     method: ClassVar[str] = "constellation"
+    searches_angles: ClassVar[bool] = False
 
     features: str | LocalExtractor | None = None
     parts: Annotated[int, Meta(ge=2, le=MAX_PARTS)] = 6

@@ -63,6 +63,8 @@ class ImplicitShapeModel(Detector):
         Whether mirror images belong to the class. Default: unless the labels contradict it.
     seed : int, default 0
         The same seed gives the same model, with any number of jobs.
+    rotate : {"auto", "none"}, default "auto"
+        It learns objects as they lie.
     stages : tuple of {"rescore", "outline", "landmarks"}, default ()
         Further steps to learn after verification, in order.
 
@@ -86,6 +88,7 @@ class ImplicitShapeModel(Detector):
     """
 
     method: ClassVar[str] = "ism"
+    searches_angles: ClassVar[bool] = False
 
     features: str | LocalExtractor | None = None
     clustering: Literal["k-means", "agglomerative"] = "k-means"

@@ -50,6 +50,8 @@ class PictorialStructure(SlidingWindowDetector):
         The cost of a negative inside the SVM's margin.
     seed : int, default 0
         The same seed gives the same model, with any number of jobs.
+    rotate : {"auto", "none", "any"}, default "auto"
+        "any" finds objects at every angle, by learning them upright and searching all angles.
     stages : tuple of {"rescore", "outline", "landmarks"}, default ()
         Further steps to learn after the method's own, in order.
 

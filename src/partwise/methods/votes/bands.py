@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from partwise.core.arrays import Floats
+from partwise.core.arrays import Bools, Doubles, Floats
+from partwise.core.boxes import Size
 from partwise.network.mobilenet import MEAN_COLOUR
 
 
@@ -22,3 +23,13 @@ def in_band_groups(planes: Floats, groups: int) -> Floats:
 def band_fill() -> Floats:
     """What lies beyond a picture: the colour that the network's own padding stands for."""
     return MEAN_COLOUR[:, None, None]
+
+
+def beyond_picture(matrix: Doubles, size: Size, height: int, width: int) -> Bools:
+    """Which pixels of a patch ``matrix`` maps to outside a picture of this size."""
+    x = np.arange(width, dtype=np.float32) + 0.5
+    y = np.arange(height, dtype=np.float32)[:, None] + 0.5
+    outside = np.zeros((height, width), bool)
+    for (across, down, start), limit in zip(matrix.tolist(), size, strict=True):
+        outside |= np.abs(across * x + (down * y + start - limit / 2)) > limit / 2
+    return outside

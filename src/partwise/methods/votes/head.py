@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats
+from partwise.methods.votes import turn_votes
 from partwise.network import mobilenet
 from partwise.network.graph import Tensor
 
@@ -26,7 +27,7 @@ INPUT_DEPTHS = (
 )
 INPUT_LAYERS = ("fine", "middle", "coarse")
 
-# The channels of a vote. Classes follow, and then any patch of mask.
+# The channels of a vote. Classes follow, then any turn of the box, and any patch of mask.
 CONFIDENCE = slice(0, 1)  # log odds
 DISTANCES = slice(1, 5)  # to the left, top, right and bottom, as logarithms
 ERRORS = slice(5, 9)  # the logarithm of each edge's expected error, in sides of the box
@@ -82,8 +83,28 @@ def head_shapes(groups: int, channels: int) -> dict[str, tuple[int, int]]:
     }
 
 
-def vote_channels(classes: int, outlines: bool) -> int:
-    return FIRST_CLASS + classes + outlines * PATCH_SIDE**2
+class VoteContent(NamedTuple):
+    """What a vote holds beside its box, and in which channels."""
+
+    classes: int
+    turned: bool = False
+    outlines: bool = False
+
+    @property
+    def labels(self) -> slice:
+        return slice(FIRST_CLASS, FIRST_CLASS + self.classes)
+
+    @property
+    def turn(self) -> slice:
+        return slice(self.labels.stop, self.labels.stop + self.turned * turn_votes.CHANNELS)
+
+    @property
+    def patch(self) -> slice:
+        return slice(self.turn.stop, self.turn.stop + self.outlines * PATCH_SIDE**2)
+
+    @property
+    def channels(self) -> int:
+        return self.patch.stop
 
 
 def reach_unit(usual_size: float) -> float:

@@ -4,7 +4,7 @@
   quality focal loss ``(p - q)^2 BCE(p, q)``.
 - Each edge learns by its absolute error ``e``, in sides of the box, and predicts that error's
   size ``b`` by the Laplace likelihood ``e / b + log b``.
-- The class and the patch of mask learn by cross-entropy.
+- The class and the patch of mask learn by cross-entropy, and any turn by Huber's loss.
 
 References
 ----------
@@ -16,13 +16,14 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from partwise.core.arrays import Floats
+from partwise.methods.votes import turn_votes
 from partwise.methods.votes.head import (
     CELL,
     DISTANCES,
     ERRORS,
-    FIRST_CLASS,
     LOG_ERROR_RANGE,
     MAX_LOG_DISTANCE,
+    VoteContent,
     reach_unit,
 )
 from partwise.methods.votes.targets import Targets
@@ -36,10 +37,13 @@ EMPHASIS = 0.5  # edges that a cell can place well count more, by this power of 
 USUAL_ERROR = 0.05
 EMPHASISED = 0.02, 0.3  # the range of b over which that holds
 LEAST_ERROR = 0.005  # labels are no better, so no cell should claim to be
+_TURN_TOLERANCE = 0.05
 _LEAST_QUALITY = 0.1  # so that confidence can start to grow before any box is right
 
 
-def loss_gradient(votes: Floats, targets: Targets, usual_size: float, classes: int) -> Floats:
+def loss_gradient(
+    votes: Floats, targets: Targets, usual_size: float, content: VoteContent
+) -> Floats:
     """By ``votes``, which has a row for each cell."""
     voting = votes[targets.cells]
     weights = targets.weights[:, None] * np.float32(object_weight(usual_size))
@@ -63,15 +67,19 @@ def loss_gradient(votes: Floats, targets: Targets, usual_size: float, classes: i
         * (1 - (np.abs(errors) + LEAST_ERROR) / expected).clip(-4)
     )
 
-    by_classes = softmax(voting[:, FIRST_CLASS : FIRST_CLASS + classes], axis=1)
+    by_classes = softmax(voting[:, content.labels], axis=1)
     by_classes[np.arange(len(voting)), targets.labels] -= 1
-    by_voting[:, FIRST_CLASS : FIRST_CLASS + classes] = CLASS_WEIGHT * weights * by_classes
+    by_voting[:, content.labels] = CLASS_WEIGHT * weights * by_classes
+
+    if content.turned:
+        by_turns = ((voting[:, content.turn] - targets.turns) / _TURN_TOLERANCE).clip(-1, 1)
+        by_voting[:, content.turn] = turn_votes.LOSS_WEIGHTS * weights * by_turns
 
     if len(targets.patch_rows):
         rows = targets.patch_rows
-        by_patches = expit(voting[rows, FIRST_CLASS + classes :]) - targets.patches
+        by_patches = expit(voting[rows, content.patch]) - targets.patches
         share = PATCH_WEIGHT * len(voting) / by_patches.size
-        by_voting[rows, FIRST_CLASS + classes :] = share * weights[rows] * by_patches
+        by_voting[rows, content.patch] = share * weights[rows] * by_patches
 
     gradient = np.zeros_like(votes)
     gradient[targets.cells] = by_voting

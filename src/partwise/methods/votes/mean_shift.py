@@ -10,22 +10,29 @@ from typing import NamedTuple
 import numpy as np
 
 from partwise.methods.votes import head
-from partwise.methods.votes.head import CELL, MAX_LOG_DISTANCE, reach_unit
+from partwise.methods.votes.head import CELL, MAX_LOG_DISTANCE, VoteContent, reach_unit
 from partwise.network.graph import Tensor
 
 LATTICE_SIDE = 7  # cells that are heard along each side of a box
 AGREEING_IOU = 0.5  # from which a vote is for the same object; the kernel rises from there
 _LEAST_CONFIDENCE = 0.03  # of a seed
 _ERROR_POWER = 3.0  # the inverse variance would have 2; trusting the surest more does better
+_WIDEST_CORE = 2.0  # in widths of its turned box, so that parallel neighbours stay apart
 _MOST_SEEDS = 1 << 20  # more than any tile has cells
 
 
 class CellVotes(NamedTuple):
-    """A row for each cell, in working pixels. ``raw`` has the head's channels."""
+    """A row for each cell, in working pixels. ``raw`` has the head's channels.
+
+    Votes are compared by their ``cores``. The upright boxes of turned neighbours may nearly
+    coincide, so the core of a turned box is a square in its middle. That of any other is itself.
+    """
 
     raw: Tensor
     points: Tensor
     boxes: Tensor
+    cores: Tensor
+    sizes: Tensor  # the root of the area
     confidences: Tensor
     grid: Tensor  # columns and rows
 
@@ -36,14 +43,16 @@ class Peaks(NamedTuple):
     boxes: Tensor
     scores: Tensor
     labels: Tensor
+    turns: Tensor  # the mean of what the voters say of the turn
+    seeds: Tensor
     voters: Tensor
     shares: Tensor
 
 
-def read_votes(maps: Tensor, channels: int, usual_size: float) -> CellVotes:
+def read_votes(maps: Tensor, content: VoteContent, usual_size: float) -> CellVotes:
     """From the head's result, of shape (1, channels, rows, columns)."""
     graph = maps.graph
-    raw = maps.op("Reshape", [channels, -1]).op("Transpose")
+    raw = maps.op("Reshape", [content.channels, -1]).op("Transpose")
     grid = maps.op("Shape").rows([3, 2])
     columns = grid.rows(0)
     cells = graph.op("Range", 0, columns * grid.rows(1), 1).op("Unsqueeze", [1])
@@ -55,15 +64,23 @@ def read_votes(maps: Tensor, channels: int, usual_size: float) -> CellVotes:
     top_left = points - distances.columns(0, 2)
     bottom_right = (points + distances.columns(2, 4)).op("Max", top_left + 1.0)
     confidences = raw.columns(0, 1).op("Sigmoid").op("Squeeze", [1])
-    return CellVotes(raw, points, top_left.op("Concat", bottom_right, axis=1), confidences, grid)
+    boxes = top_left.op("Concat", bottom_right, axis=1)
+    if not content.turned:
+        return CellVotes(raw, points, boxes, boxes, _areas(boxes).op("Sqrt"), confidences, grid)
+    turns = raw.columns(content.turn.start, content.turn.stop)
+    sizes = turns.columns(0, 1).op("Exp") * usual_size
+    widths = sizes / (turns.columns(1, 3).op("ReduceL2", axes=[1]) / 2.0).op("Exp")
+    middles = (top_left + bottom_right) / 2.0
+    reaches = sizes.op("Min", widths * _WIDEST_CORE) / 2.0
+    cores = (middles - reaches).op("Concat", middles + reaches, axis=1)
+    return CellVotes(raw, points, boxes, cores, sizes.op("Squeeze", [1]), confidences, grid)
 
 
-def find_peaks(votes: CellVotes, classes: int, size_range: Tensor) -> Peaks:
+def find_peaks(votes: CellVotes, content: VoteContent, size_range: Tensor) -> Peaks:
     """The peaks of the objects whose size, the root of their area, lies in a range."""
-    sizes = _areas(votes.boxes).op("Sqrt")
-    sought = (sizes > size_range.rows(0)) & (sizes < size_range.rows(1))
+    sought = (votes.sizes > size_range.rows(0)) & (votes.sizes < size_range.rows(1))
     seeds = suppress(
-        votes.boxes, votes.confidences * sought.as_floats(), AGREEING_IOU, _LEAST_CONFIDENCE
+        votes.cores, votes.confidences * sought.as_floats(), AGREEING_IOU, _LEAST_CONFIDENCE
     )
     boxes = votes.boxes.rows(seeds)
     log_errors = votes.raw.columns(head.ERRORS.start, head.ERRORS.stop).op(
@@ -72,16 +89,19 @@ def find_peaks(votes: CellVotes, classes: int, size_range: Tensor) -> Peaks:
     precisions = (log_errors * -_ERROR_POWER).op("Exp")
     voters = _lattice(boxes, votes.grid).op("Concat", seeds.op("Unsqueeze", [1]), axis=1)
     voted = votes.boxes.rows(voters)
-    agreement = (_iou(voted, boxes.op("Unsqueeze", [1])) - AGREEING_IOU).op("Relu") + 1e-9
+    overlaps = _iou(votes.cores.rows(voters), votes.cores.rows(seeds).op("Unsqueeze", [1]))
+    agreement = (overlaps - AGREEING_IOU).op("Relu") + 1e-9
     weights = agreement.op("Unsqueeze", [2]) * precisions.rows(voters)
     boxes = (weights * voted).sum(1) / weights.sum(1)
 
-    # The voters' log odds of the classes are averaged, each by its agreement and its confidence.
+    # The voters' classes and turns are averaged, each by its agreement and its confidence.
     shares = agreement * (votes.confidences.rows(voters) + _LEAST_CONFIDENCE)
     shares = shares / shares.sum(1, keepdims=True)
-    opinions = votes.raw.columns(head.FIRST_CLASS, head.FIRST_CLASS + classes).rows(voters)
-    labels = (opinions * shares.op("Unsqueeze", [2])).sum(1).op("ArgMax", axis=1, keepdims=0)
-    return Peaks(boxes, votes.confidences.rows(seeds), labels, voters, shares)
+    opinions = votes.raw.columns(content.labels.start, content.turn.stop).rows(voters)
+    means = (opinions * shares.op("Unsqueeze", [2])).sum(1)
+    labels = means.columns(0, content.classes).op("ArgMax", axis=1, keepdims=0)
+    turns = means.columns(content.classes, content.channels)
+    return Peaks(boxes, votes.confidences.rows(seeds), labels, turns, seeds, voters, shares)
 
 
 def suppress(boxes: Tensor, scores: Tensor, max_iou: float, least_score: float) -> Tensor:

@@ -47,6 +47,12 @@ def close_up_frames(boxes: Doubles) -> Doubles:
     return around(centres(boxes), MARGIN * np.maximum(extents, least))
 
 
+def close_up_matrix(frame: Doubles, turn: Doubles, side: int) -> Doubles:
+    """From a close-up's points to the picture's, for a frame that is turned about its centre."""
+    corner = centres(frame) - turn @ sizes(frame) / 2
+    return np.column_stack([turn * sizes(frame) / side, corner])
+
+
 def close_up_cells(pixels: Tensor, network: mobilenet.Weights) -> Tensor:
     """From (groups of bands, 3, side, side) to (groups, channels, cells)."""
     return mobilenet.describe(pixels, network, STRIDE)[STRIDE].op("Reshape", [0, 0, -1])

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats
-from partwise.core.boxes import centres, iou, sides, sizes
+from partwise.core.boxes import bounds, centres, iou, rotation, sides, sizes, turned_corners
 from partwise.core.dataset import Sample
 from partwise.core.workers import parallel_map
+from partwise.detect.candidates import Candidates
 from partwise.imaging.octaves import Octaves
 from partwise.learn.regression import fit_ridge
 from partwise.methods.votes import second_look
@@ -38,12 +39,14 @@ class _Subject(NamedTuple):
     """A box to take a close-up of. The background's label follows the classes'."""
 
     box: Doubles
+    angle: float
     label: int
     seed: int
 
 
-def false_positives(sample: Sample, found: Doubles) -> Doubles:
-    return found[iou(found, sample.boxes).max(axis=1, initial=0) < _BACKGROUND_IOU]
+def false_positives(sample: Sample, found: Candidates) -> Candidates:
+    boxes = bounds(turned_corners(found.boxes, found.turns))
+    return found[iou(boxes, sample.boxes).max(axis=1, initial=0) < _BACKGROUND_IOU]
 
 
 def _cell_graph(network: Weights, groups: int, side: int) -> Any:
@@ -69,7 +72,7 @@ class CloseUps:
         network: Weights,
         classes: Sequence[str],
         groups: int,
-        mistakes: Mapping[int, Doubles],
+        mistakes: Mapping[int, Candidates],
         views: int,
         seed: int,
         jobs: int | None,
@@ -97,28 +100,30 @@ class CloseUps:
         )
 
     def _choose(
-        self, count: float, mistakes: Mapping[int, Doubles], rng: np.random.Generator
+        self, count: float, mistakes: Mapping[int, Candidates], rng: np.random.Generator
     ) -> dict[int, list[_Subject]]:
         """By picture. Each class gets about as many close-ups, if it has enough objects."""
         samples = self._planner.samples
         of_class = Counter(name for sample in samples for name in sample.labels[~sample.ignore])
         subjects: dict[int, list[_Subject]] = {}
 
-        def add(picture: int, box: Doubles, label: int, times: int) -> None:
+        def add(picture: int, box: Doubles, angle: float, label: int, times: int) -> None:
             for seed in rng.integers(1 << 31, size=times).tolist():
-                subjects.setdefault(picture, []).append(_Subject(box, label, seed))
+                subjects.setdefault(picture, []).append(_Subject(box, angle, label, seed))
 
         for picture, sample in enumerate(samples):
+            boxes, angles = sample.turned_boxes
+            if not self._planner.turned:
+                boxes, angles = sample.boxes, 0 * angles
             for row in np.flatnonzero(~sample.ignore):
                 name = sample.labels[row]
                 share = min(count / len(of_class) / of_class[name], _MOST_OF_AN_OBJECT)
-                add(
-                    picture, sample.boxes[row], self._classes.index(name), int(share + rng.random())
-                )
+                times = int(share + rng.random())
+                add(picture, boxes[row], angles[row], self._classes.index(name), times)
         quota = int(_BACKGROUND_SHARE * count / _OF_A_FALSE_POSITIVE / max(len(mistakes), 1)) + 1
-        for picture, boxes in mistakes.items():
-            for box in boxes[:quota]:
-                add(picture, box, len(self._classes), _OF_A_FALSE_POSITIVE)
+        for picture, found in mistakes.items():
+            for box, angle in zip(found.boxes[:quota], found.turns, strict=False):
+                add(picture, box, angle, len(self._classes), _OF_A_FALSE_POSITIVE)
         return subjects
 
     def _look_at(self, entry: tuple[int, list[_Subject]]) -> list[tuple[Floats, Floats]]:
@@ -126,14 +131,15 @@ class CloseUps:
         number, subjects = entry
         picture = Octaves.of(self._planner.samples[number].image)
         close_ups = []
-        for box, _, seed in subjects:
+        for box, angle, _, seed in subjects:
             rng = np.random.default_rng(seed)
             turn = self._planner.close_up_turn(rng)
             (turned,) = boxes_in_crop(box[None], np.column_stack([turn, centres(box)]))
             turned += rng.normal(0, _EDGE_NOISE, 4) * np.tile(sizes(turned), 2)
             frame = second_look.close_up_frames(turned)
-            linear = turn * sizes(frame) / self._side
-            matrix = np.column_stack([linear, centres(box) + turn @ frame[:2]])
+            turn = rotation(angle) @ turn
+            frame += np.tile(centres(box) + turn @ centres(frame) - centres(frame), 2)
+            matrix = second_look.close_up_matrix(frame, turn, self._side)
             pixels = relit(picture.warp(matrix[None], self._side, self._side), rng)
             (cells,) = self._describe(pixels=in_band_groups(pixels, self._groups))
             close_ups.append((cells.copy(), sizes(frame).astype(np.float32)))

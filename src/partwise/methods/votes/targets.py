@@ -8,7 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from partwise.core.arrays import Bools, Doubles, Floats, Ints
-from partwise.core.boxes import areas, around, centres, clip, sides, sizes
+from partwise.core.boxes import (
+    areas,
+    around,
+    bounds,
+    centres,
+    clip,
+    from_corners,
+    rotation,
+    sides,
+    sizes,
+)
+from partwise.methods.votes import turn_votes
 from partwise.methods.votes.head import CELL, PATCH_SIDE, cell_centres
 from partwise.methods.votes.working_scale import WorkingScale
 
@@ -33,6 +44,7 @@ class Objects:
     labels: Ints
     ignore: Bools
     masks: NDArray[np.bool_] | None
+    corners: Doubles | None = None  # if the votes are for turned boxes
 
 
 class Targets(NamedTuple):
@@ -42,6 +54,7 @@ class Targets(NamedTuple):
     distances: Floats  # to the box's left, top, right and bottom
     cut: Bools  # for each of those edges, whether the object goes on beyond the crop
     labels: Ints
+    turns: Floats  # without columns, for upright boxes
     centrality: Floats  # less if the object is too large for this level
     weights: Floats
     patch_rows: Ints  # those of the above that also have a patch of mask
@@ -53,19 +66,34 @@ def crop_targets(
     objects: Objects, matrix: Doubles, scale: WorkingScale, rng: np.random.Generator
 ) -> Targets:
     """Every cell in a box votes for it. Of several boxes it takes the one that it is deepest in."""
-    whole = boxes_in_crop(objects.boxes, matrix)
+    corners = None
+    if objects.corners is None:
+        whole = shapes = boxes_in_crop(objects.boxes, matrix)
+    else:
+        corners = (objects.corners - matrix[:, 2]) @ np.linalg.inv(matrix[:, :2]).T
+        whole = bounds(corners)
+        shapes, angles = from_corners(corners)
     boxes = clip(whole, (scale.crop, scale.crop))
     present = np.flatnonzero(
-        (sizes(boxes) > 1).all(axis=1) & (sides(whole) < _FADING[1] * scale.most)
+        (sizes(boxes) > 1).all(axis=1) & (sides(shapes) < _FADING[1] * scale.most)
     )
-    whole, boxes = whole[present], boxes[present]
+    whole, boxes, object_sides = whole[present], boxes[present], sides(shapes[present])
     usable = ~objects.ignore[present] & (areas(boxes) > _LEAST_VISIBLE * areas(whole))
-    usable &= sides(whole) > _TOO_SMALL * scale.least
+    usable &= object_sides > _TOO_SMALL * scale.least
 
     points = cell_centres(scale.crop // CELL, scale.crop // CELL)
-    offsets = np.abs(points[:, None] - centres(boxes))
-    depths = (offsets / np.maximum(sizes(boxes) / 2, _LEAST_HALF)).max(axis=2)
-    inside = (offsets < (sizes(boxes) + CELL) / 2).all(axis=2) | (depths < _CORE + 0.1)
+    if corners is None:
+        extents = sizes(boxes)
+        offsets = np.abs(points[:, None] - centres(boxes))
+        turns = np.empty((len(boxes), 0), np.float32)
+    else:  # a turned box is placed by its centre, so the crop does not cut it
+        boxes = whole
+        extents = sizes(shapes[present])
+        offsets = np.abs((points - centres(boxes)[:, None]) @ rotation(angles[present]))
+        offsets = offsets.swapaxes(0, 1)
+        turns = turn_votes.encode(corners[present], scale.usual)
+    depths = (offsets / np.maximum(extents / 2, _LEAST_HALF)).max(axis=2)
+    inside = (offsets < (extents + CELL) / 2).all(axis=2) | (depths < _CORE + 0.1)
     claims = np.where(inside & usable, depths, np.inf)
     if objects.masks is not None:
         cells, columns = np.nonzero(inside & usable)
@@ -80,7 +108,7 @@ def crop_targets(
 
     # A large object weighs more than a small one, but only by the root of its cells.
     shares = _RIM_WEIGHT + centrality
-    fitting = np.interp(sides(whole) / scale.most, _FADING, (1, 0))
+    fitting = np.interp(object_sides / scale.most, _FADING, (1, 0))
     weights = shares * np.sqrt(fitting / np.bincount(owners, shares, len(whole)).clip(1e-6))[owners]
     distances = (boxes[owners] - np.tile(points[cells], 2)) * [-1, -1, 1, 1]
     patch_rows, patches = np.empty(0, np.int64), np.empty((0, PATCH_SIDE**2), bool)
@@ -94,6 +122,7 @@ def crop_targets(
         distances.astype(np.float32),
         np.abs(whole - boxes)[owners] > 1,
         objects.labels[present[owners]],
+        turns[owners],
         (centrality * fitting[owners]).astype(np.float32),
         weights.astype(np.float32),
         patch_rows,

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from partwise.core.arrays import Floats
+from partwise.core.boxes import turned_corners
 from partwise.core.dataset import Sample
 from partwise.core.workers import parallel_map
 from partwise.imaging.octaves import Octaves
 from partwise.methods.votes import head
-from partwise.methods.votes.head import CELL
+from partwise.methods.votes.head import CELL, VoteContent
 from partwise.methods.votes.targets import MASK_SIDE, Objects, Targets, crop_targets, join_targets
 from partwise.methods.votes.views import Crop, CropPlanner, HardNegative, cut_crop
 from partwise.network.graph import Graph, Program
@@ -45,10 +46,10 @@ def _describer(network: Weights, groups: int) -> Any:
     return pixels.graph.finish(dict(zip(head.INPUT_LAYERS, outputs, strict=True)))
 
 
-def _read_objects(sample: Sample, classes: Sequence[str], outlines: bool) -> Objects:
+def _read_objects(sample: Sample, classes: Sequence[str], content: VoteContent) -> Objects:
     # An ignored object may have a class that is not learned.
     labels = [classes.index(name) if name in classes else 0 for name in sample.labels]
-    masks = np.zeros((len(labels), MASK_SIDE, MASK_SIDE), bool) if outlines else None
+    masks = np.zeros((len(labels), MASK_SIDE, MASK_SIDE), bool) if content.outlines else None
     if masks is not None and sample.outlines:
         picture = Octaves.of(sample.image)
         for row, box in enumerate(sample.boxes):
@@ -57,7 +58,8 @@ def _read_objects(sample: Sample, classes: Sequence[str], outlines: bool) -> Obj
                 x1, y1 = np.ceil(box[2:]).astype(int)
                 window = Octaves(mask[None, y0:y1, x0:x1].astype(np.float32))
                 masks[row] = window.crop(box - [x0, y0, x0, y0], MASK_SIDE, MASK_SIDE)[0] > 0.5
-    return Objects(sample.boxes, np.array(labels, int), sample.ignore, masks)
+    corners = turned_corners(*sample.turned_boxes) if content.turned else None
+    return Objects(sample.boxes, np.array(labels, int), sample.ignore, masks, corners)
 
 
 class ViewSupply:
@@ -69,18 +71,17 @@ class ViewSupply:
         network: Weights,
         classes: Sequence[str],
         groups: int,
-        outlines: bool,
+        content: VoteContent,
         jobs: int | None,
     ) -> None:
         self.planner = planner
         self.groups = groups
-        self.channels = head.vote_channels(len(classes), outlines)
-        self.classes = len(classes)
+        self.content = content
         self.means: list[Floats] = []
         self.gains: list[Floats] = []
         self._jobs = jobs
         self._describe = Program(partial(_describer, network, groups))
-        read = partial(_read_objects, classes=classes, outlines=outlines)
+        read = partial(_read_objects, classes=classes, content=content)
         self._objects = list(parallel_map(read, planner.samples, jobs, "Reading labels"))
         self._hard_negatives: deque[HardNegative] = deque(maxlen=_HARD_NEGATIVES)
         self._reduced: dict[int, NDArray[np.uint8]] = {}

@@ -13,7 +13,7 @@ from partwise.core.boxes import centres, rotation, sides
 from partwise.core.dataset import Sample
 from partwise.imaging.decode import read_header
 from partwise.imaging.octaves import Octaves
-from partwise.methods.votes.bands import band_fill, in_band_groups
+from partwise.methods.votes.bands import band_fill, beyond_picture, in_band_groups
 from partwise.methods.votes.working_scale import WorkingScale
 
 _VIEW_SIDE = 256  # about; a view holds a whole number of crops
@@ -50,12 +50,16 @@ class HardNegative(NamedTuple):
 
 @dataclass(frozen=True)
 class CropPlanner:
-    """Draws where crops lie, from the labels alone. ``rotate`` is "none", "quarter" or "any"."""
+    """Draws where crops lie, from the labels alone. ``rotate`` is "none", "quarter" or "any".
+
+    ``turned`` says that the labels are turned boxes, which stay exact at any angle.
+    """
 
     samples: Sequence[Sample]
     scale: WorkingScale
     mirror: bool
     rotate: str
+    turned: bool = False
 
     @property
     def crops_a_side(self) -> int:
@@ -86,15 +90,14 @@ class CropPlanner:
         sizes = {
             picture: np.array(read_header(self.samples[picture].image).size) for picture in pictures
         }
+        boxes = {picture: self.samples[picture].turned_boxes[0] for picture in pictures}
         on_objects = round(_ON_OBJECT * count) if objects else 0
         crops = []
         for choice in (
             rng.choice(len(objects), on_objects, p=chances / chances.sum()) if objects else ()
         ):
             picture, row = objects[choice]
-            crops.append(
-                self._on_object(picture, sizes[picture], self.samples[picture].boxes[row], rng)
-            )
+            crops.append(self._on_object(picture, sizes[picture], boxes[picture][row], rng))
         hard_negatives = [negative for negative in hard_negatives if negative.picture in sizes]
         losses = np.array([negative.loss for negative in hard_negatives])
         retries = min(round(_ON_HARD_NEGATIVE * count), len(hard_negatives))
@@ -113,8 +116,10 @@ class CropPlanner:
     def close_up_turn(self, rng: np.random.Generator) -> Doubles:
         """A matrix that may mirror and turn. Objects that lie every way also lie askew."""
         degrees = rng.normal(0, _CLOSE_UP_TILT)
-        if self.rotate != "none":
-            degrees += rng.choice([90 * rng.integers(4), rng.uniform(0, 360)])
+        if self.turned:  # it is stood upright, as far as its shape tells how
+            degrees += 90 * rng.integers(4)
+        elif self.rotate != "none":
+            degrees += 90 * rng.integers(4) if rng.random() < 0.5 else rng.uniform(0, 360)
         return rotation(degrees) * [rng.choice([-1, 1]) if self.mirror else 1, 1]
 
     def _on_object(
@@ -142,7 +147,7 @@ class CropPlanner:
         degrees = rng.normal(0, _TILT) * (rng.random() < 0.5)
         if self.rotate != "none":
             degrees += 90 * rng.integers(4)
-        if self.rotate == "any" and rng.random() < 0.5:
+        if self.rotate == "any" and (self.turned or rng.random() < 0.5):
             degrees = rng.uniform(0, 360)
         linear = rotation(degrees) * steps
         origin = middle - linear.sum(axis=1) * self.scale.crop / 2
@@ -167,11 +172,7 @@ def cut_crop(picture: Octaves, crop: Crop, side: int, groups: int) -> Floats:
     if len(pixels) == 3 and rng.random() < _GREY_SHARE:
         pixels = pixels.mean(axis=0, keepdims=True)
     bands = in_band_groups(relit(pixels, rng), groups)
-    middles = np.arange(side, dtype=np.float32) + 0.5
-    outside = np.zeros((side, side), bool)
-    for (across, down, start), limit in zip(crop.matrix.tolist(), picture.size, strict=True):
-        places = across * middles + (down * middles + start)[:, None]
-        outside |= np.abs(places - limit / 2) > limit / 2
+    outside = beyond_picture(crop.matrix, picture.size, side, side)
     beyond = bands[..., ::4, ::4][..., outside[::4, ::4]]
     # Now and then the blank has the border's own tone, or objects would lean on its contrast.
     if beyond.size and rng.random() < _BLENDING_SHARE:

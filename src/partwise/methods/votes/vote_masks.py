@@ -31,13 +31,15 @@ class MaskVotes:
     frame: Doubles
 
     @classmethod
-    def around(cls, box: Doubles, cell_boxes: Doubles, patches: Floats, zoom: float) -> Self:
+    def around(
+        cls, box: Doubles, core: Doubles, cell_cores: Doubles, patches: Floats, zoom: float
+    ) -> Self:
         """Cut them out of a tile's maps, so that those need not be kept."""
         last = np.array(patches.shape[1::-1]) - 1
         left, top = np.clip(box[:2] // CELL, 0, last).astype(int).tolist()
         right, bottom = (np.clip(box[2:] // CELL, 0, last).astype(int) + 1).tolist()
-        voted = cell_boxes[top:bottom, left:right]
-        overlaps = iou(voted.reshape(-1, 4), box[None]).reshape(voted.shape[:2])
+        voted = cell_cores[top:bottom, left:right]
+        overlaps = iou(voted.reshape(-1, 4), core[None]).reshape(voted.shape[:2])
         frame = (CELL * np.array([left, top, right, bottom]) - np.tile(centres(box), 2)) / zoom
         agreement = np.interp(overlaps, _AGREEMENT, (0, 1)).astype(np.float32)
         return cls(agreement, patches[top:bottom, left:right].copy(), frame)
@@ -57,15 +59,18 @@ class MaskVotes:
         return figure / (figure + ground + _RIVAL_WEIGHT * rivals + _LEAST_GROUND)
 
 
+@dataclass(frozen=True)
 class VoteOutlining(Stage):
+    """A box that the votes themselves ``turned`` was found in the picture as it is."""
+
+    turned: bool
     outlines = True
 
     def describe(self, picture: Octaves, found: Candidates, search: SearchOptions) -> Candidates:
         def outline(row: int) -> SoftMask:
             votes = found.column("evidence")[row]
             middle = centres(found.boxes[row])
-            return turned_mask(
-                votes.probability(), votes.frame, middle, found.turns[row], picture.size
-            )
+            angle = 0 if self.turned else found.turns[row]
+            return turned_mask(votes.probability(), votes.frame, middle, angle, picture.size)
 
         return replace(found, masks=objects(map(outline, range(len(found)))))

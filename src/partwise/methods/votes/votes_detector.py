@@ -32,13 +32,14 @@ class VotingDetector(Detector):
 
         y  <-  sum_x w(x) v(x) / sum_x w(x),     w(x) = max(IoU(v(x), y) - 1/2, 0) / b(x)^3
 
-    Detections carry their ``voters``, and ``masks`` if every class had some.
+    Detections carry their ``voters``, and ``masks`` if every class had some. After turned
+    boxes they have ``angles`` and ``corners``. With several classes, a second look names each.
 
     Parameters
     ----------
     rotate : {"auto", "none", "quarter", "any"}, default "auto"
         The turns that training pictures get. "auto" takes quarter turns if the labelled objects
-        lie every way.
+        lie every way, and any turn if their boxes are turned.
     mirror : bool, optional
         Whether mirror images belong to the class. Default: unless the labels contradict it.
     views : int, optional
@@ -71,11 +72,14 @@ class VotingDetector(Detector):
 
     method: ClassVar[str] = "votes"
 
-    rotate: Literal["auto", "none", "quarter", "any"] = "auto"
+    rotate: Literal["auto", "none", "quarter", "any"] = "auto"  # type: ignore[assignment]
     mirror: bool | None = None
     views: Annotated[int, Meta(ge=16, le=1_000_000)] | None = None
     network: str | None = None
     seed: Annotated[int, Meta(ge=0)] = 0
+
+    def _orient(self, samples: Dataset) -> Dataset:
+        return samples  # training turns its views itself
 
     def _fit(self, samples: Dataset, jobs: int | None) -> None:
         from partwise.methods.votes.votes_recipe import train_votes
@@ -85,11 +89,12 @@ class VotingDetector(Detector):
         self.rules_ = trained.rules
         self.thresholds_ = dict(zip(trained.classes, trained.thresholds, strict=True))
         self.suspects_ = trained.suspects
+        self.turning_ = trained.turning
         self._adopt(trained.voter)
 
     def _adopt(self, voter: VotingNetwork) -> None:
         self.voter_ = voter
-        self.stages_ = (VoteOutlining(),) if voter.outlines else ()
+        self.stages_ = (VoteOutlining(voter.content.turned),) if voter.outlines else ()
 
     def _proposer(self, search: SearchOptions) -> Proposer:
         return partial(self.voter_.propose, search)
@@ -113,14 +118,14 @@ class VotingDetector(Detector):
             "classes": len(self.classes_),
         }
         voter = file.get(VotingNetwork, file.header["voter"], apart)
-        channels = head.vote_channels(voter.classes, voter.outlines)
+        channels = voter.content.channels
         layers = {}
         for name, shape in head.head_shapes(count_groups(voter.bands), channels).items():
             stored = file.part(f"head.{name}")
             weights = stored.array("weights", np.float16, *shape).astype(np.float32)
             layers[name] = Layer(weights, stored.array("bias", np.float32, shape[1]))
         look = None
-        if "look" in file.header:
+        if voter.classes > 1:
             lengths = {"groups": count_groups(voter.bands), "outcomes": voter.classes + 1}
             look = file.part("look").get(SecondLook, file.header["look"], None, **lengths)
         self._adopt(replace(voter, layers=layers, look=look))

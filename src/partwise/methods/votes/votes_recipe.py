@@ -4,18 +4,22 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from partwise.core.dataset import Dataset, Sample
+from partwise.core.boxes import turned_corners
+from partwise.core.dataset import Dataset, Sample, are_dots
 from partwise.core.errors import log
 from partwise.core.workers import parallel_map
 from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
 from partwise.detect.scoring import ClassRule, Suspect, rule_from_boxes
+from partwise.detect.turning import EIGHTHS, Turning, are_tall, have_turned_boxes, lie_every_way
+from partwise.imaging.decode import read_header
 from partwise.imaging.octaves import Octaves
 from partwise.methods.votes.bands import count_groups
+from partwise.methods.votes.head import VoteContent
 from partwise.methods.votes.second_look_training import CloseUps, false_positives
 from partwise.methods.votes.view_supply import ViewSupply
 from partwise.methods.votes.views import CropPlanner
@@ -32,13 +36,13 @@ from partwise.training.calibration import (
 )
 from partwise.training.mirroring import decide_mirroring
 from partwise.training.preparation import prepare
-from partwise.training.turning import lie_every_way
 
 if TYPE_CHECKING:
     from partwise.methods.votes.votes_detector import VotingDetector
 
 _VIEWS_A_PICTURE = 36
 _VIEWS_RANGE = 1024, 2048  # in all
+_FIXED_COST = 0.3  # the share of a usual view's time that a smaller one does not save
 _VIEWS_A_ROUND = 128  # of three bands; it bounds the memory
 _LEAST_ROUNDS = 8  # so that calibration falls late in training
 _FULL_RATE = 0.3  # the share of training after which the rate falls to 0
@@ -48,6 +52,8 @@ _SPARE_SHARE = 1 / 3  # of a class's objects, which may be held out
 _CALIBRATION = 0.65  # the share of training after which the held-out pictures are tried, and join
 _LATE_EMPHASIS = 2  # times as often as the others are they shown from then on
 _MINED_PICTURES = 16  # besides the held-out ones, whose false positives the second look learns
+_COUNTED_PICTURES = 50  # besides the held-out ones, whose counts help to choose the thresholds
+_LEAST_CUT = -0.5  # the raw score under which no threshold is likely
 _EXPECTED_CUT = -0.15  # the raw score from which detections usually count
 
 
@@ -57,25 +63,38 @@ class TrainedVotes(NamedTuple):
     rules: list[ClassRule]
     thresholds: list[float]
     suspects: list[Suspect]
+    turning: Turning
 
 
 def train_votes(settings: "VotingDetector", dataset: Dataset, jobs: int | None) -> TrainedVotes:
     data = prepare(dataset, settings.seed)
     network = load_weights(settings.network)
-    samples = data.samples
+    # The added stages know upright boxes alone.
+    turned = have_turned_boxes(data.samples) and not settings.stages
+    samples = [sample if turned else replace(sample, corners=None) for sample in data.samples]
     classes = list(data.extents)
     outlined_classes = Dataset(sample for sample in samples if sample.outlines).counts()
     outlines = len(outlined_classes) == len(classes)
-    planner = _plan_crops(settings, samples)
-    supply = ViewSupply(planner, network, classes, count_groups(data.bands), outlines, jobs)
+    planner = _plan_crops(settings, samples, turned)
+    content = VoteContent(len(classes), planner.turned, outlines)
+    supply = ViewSupply(planner, network, classes, count_groups(data.bands), content, jobs)
     trainer = HeadTrainer(supply, settings.seed, jobs)
-    rule = rule_from_boxes([sample.boxes for sample in samples], vote=False)
+    boxes, angles = zip(*(sample.turned_boxes for sample in samples), strict=True)
+    rule = rule_from_boxes(boxes, vote=False, angles=angles if planner.turned else None)
     untrained = VotingNetwork(
-        network, {}, planner.scale, data.bands, len(classes), outlines, rule.max_iou, rule.max_cover
+        network,
+        {},
+        planner.scale,
+        data.bands,
+        len(classes),
+        outlines,
+        rule.max_iou,
+        rule.max_cover,
+        _shape_of_boxes(planner),
     )
 
     usual_views = settings.views or int(np.clip(_VIEWS_A_PICTURE * len(samples), *_VIEWS_RANGE))
-    views = round(usual_views / planner.view_area)
+    views = round(usual_views / (_FIXED_COST + (1 - _FIXED_COST) * planner.view_area))
     rounds = max(math.ceil(views * supply.groups / _VIEWS_A_ROUND), _LEAST_ROUNDS)
     rates = np.minimum(np.linspace(1, 0, rounds + 1) / (1 - _FULL_RATE), 1).tolist()
     held_out = _hold_out(samples)
@@ -91,43 +110,58 @@ def train_votes(settings: "VotingDetector", dataset: Dataset, jobs: int | None) 
         return replace(untrained, layers=trainer.trained_layers())
 
     early_rounds = round(_CALIBRATION * rounds)
-    voter = train_rounds(range(early_rounds), others, "Learning votes")
-    search = partial(_search, voter)
-    found = list(parallel_map(search, tried, jobs))
+    early_voter = train_rounds(range(early_rounds), others, "Learning votes")
+    search = partial(_search, early_voter)
+    early_found = list(parallel_map(search, tried, jobs))
     look = None
     if len(classes) > 1:
         mined = others[:: len(others) // _MINED_PICTURES + 1]
-        searched = [*found, *parallel_map(search, [samples[number] for number in mined], jobs)]
+        found = [*early_found, *parallel_map(search, [samples[number] for number in mined], jobs)]
         mistakes = {
-            number: false_positives(samples[number], candidates.boxes)
-            for number, candidates in zip(held_out + mined, searched, strict=True)
+            number: false_positives(samples[number], candidates)
+            for number, candidates in zip(held_out + mined, found, strict=True)
         }
         close_ups = CloseUps(
             planner, network, classes, supply.groups, mistakes, usual_views, settings.seed, jobs
         )
-        voter = replace(voter, look=close_ups.learn(without=held_out))
+        early_voter = replace(early_voter, look=close_ups.learn(without=held_out))
         look = close_ups.learn()
         del close_ups  # before more views take memory
-    judge = partial(_try_out, voter, classes)
-    trials = list(parallel_map(judge, list(zip(tried, found, strict=True)), jobs))
     everything = others + held_out * _LATE_EMPHASIS
     voter = train_rounds(range(early_rounds, rounds), everything, "Learning from all pictures")
 
-    by_class = [[trial[label] for trial in trials] for label in range(len(classes))]
-    rule, thresholds = _calibrate(by_class, rule)
+    counted = [samples[number] for number in others[:: len(others) // _COUNTED_PICTURES + 1]]
+    found = list(parallel_map(partial(_search, voter, least=_LEAST_CUT), counted, jobs, "Counting"))
+    voter = replace(voter, look=look)
+    by_class = _try_out(early_voter, classes, tried, early_found, jobs)
+    rule, thresholds = _calibrate(by_class, _try_out(voter, classes, counted, found, jobs), rule)
     rules = [rule] * len(classes)
     suspects = list_suspects(tried, classes, rules, by_class) if tried else []
-    return TrainedVotes(replace(voter, look=look), classes, rules, thresholds, suspects)
+    return TrainedVotes(voter, classes, rules, thresholds, suspects, _turning(planner))
 
 
-def _plan_crops(settings: "VotingDetector", samples: list[Sample]) -> CropPlanner:
-    scale = choose_scale(samples)
+def _plan_crops(settings: "VotingDetector", samples: list[Sample], turned: bool) -> CropPlanner:
+    scale = choose_scale(samples, len(Dataset(samples).counts()))
     rotate: str = settings.rotate
     if rotate == "auto":
-        rotate = "quarter" if lie_every_way(samples) else "none"
+        rotate = "any" if turned else "quarter" if lie_every_way(samples) else "none"
     turns = {"none": "no turns", "quarter": "quarter turns", "any": "any turn"}[rotate]
     log.info(f"Working at {scale.zoom:.2g} times the pictures' size, with {turns}.")
-    return CropPlanner(samples, scale, decide_mirroring(settings.mirror, samples), rotate)
+    return CropPlanner(samples, scale, decide_mirroring(settings.mirror, samples), rotate, turned)
+
+
+def _shape_of_boxes(planner: CropPlanner) -> Literal["upright", "dots", "wide", "tall"]:
+    if planner.turned:
+        return "tall" if are_tall(planner.samples) else "wide"
+    return "dots" if are_dots(planner.samples) else "upright"
+
+
+def _turning(planner: CropPlanner) -> Turning:
+    if planner.turned:
+        return "predicted"
+    return (
+        "any" if planner.rotate == "any" or lie_every_way(planner.samples, EIGHTHS) else "upright"
+    )
 
 
 def _hold_out(samples: Sequence[Sample]) -> list[int]:
@@ -144,32 +178,49 @@ def _hold_out(samples: Sequence[Sample]) -> list[int]:
     return sorted(held_out)
 
 
-def _search(voter: VotingNetwork, sample: Sample) -> Candidates:
+def _search(voter: VotingNetwork, sample: Sample, least: float = -np.inf) -> Candidates:
     picture = Octaves.of(sample.image)
-    return voter.propose(SearchOptions(threshold=0), picture, np.array([-np.inf]), 1)
+    return voter.propose(SearchOptions(threshold=0), picture, np.array([least]), 1)
 
 
 def _try_out(
-    voter: VotingNetwork, classes: Sequence[str], searched: tuple[Sample, Candidates]
-) -> list[Trial]:
-    sample, found = searched
-    picture = Octaves.of(sample.image)
-    found = voter.look_again(picture, found, 1)
-    boxes = found.bounding_boxes(picture.size)
-    return [
-        Trial.judge(boxes[found.labels == label], found.scores[found.labels == label], sample, name)
-        for label, name in enumerate(classes)
-    ]
+    voter: VotingNetwork,
+    classes: Sequence[str],
+    samples: Sequence[Sample],
+    found: Sequence[Candidates],
+    jobs: int | None,
+) -> list[list[Trial]]:
+    """Take the second look at what was found, and give each class's trial in each picture."""
+
+    def try_out(sample: Sample, peaks: Candidates) -> list[Trial]:
+        if voter.look:
+            peaks = voter.look_again(Octaves.of(sample.image), peaks, 1)
+        size = read_header(sample.image).size
+        trials = []
+        for label, name in enumerate(classes):
+            named = peaks[peaks.labels == label]
+            corners = turned_corners(named.boxes, named.turns) if voter.content.turned else None
+            boxes = named.bounding_boxes(size)
+            trials.append(Trial.judge(boxes, named.scores, sample, name, corners))
+        return trials
+
+    searched = list(zip(samples, found, strict=True))
+    by_picture = list(parallel_map(lambda pair: try_out(*pair), searched, jobs))
+    return [[trials[label] for trials in by_picture] for label in range(len(classes))]
 
 
-def _calibrate(by_class: list[list[Trial]], rule: ClassRule) -> tuple[ClassRule, list[float]]:
-    """One head scores all classes, so they share a sigmoid, and start from one threshold."""
+def _calibrate(
+    held_out: list[list[Trial]], seen: list[list[Trial]], rule: ClassRule
+) -> tuple[ClassRule, list[float]]:
+    """From each class's trials. One head scores all classes, so they share a sigmoid.
+
+    Pictures that the head has seen flatter its scores, but they steady the counts.
+    """
     nothing = Trial.judge(np.empty((0, 4)), np.empty(0), Sample(np.zeros((1, 1))), "")
-    pooled = [nothing, *(trial for trials in by_class for trial in trials)]
+    pooled = [nothing, *(trial for trials in held_out for trial in trials)]
     rule, threshold = calibrate(rule, pooled, _EXPECTED_CUT)
-    if len(by_class) == 1:
-        return rule, [threshold]
-    cut = rule.raw_score(threshold)
+    cut = rule.raw_score(threshold) if len(held_out) > 1 else _EXPECTED_CUT
     return rule, [
-        choose_threshold(rule, curve_of_trials([nothing, *trials]), cut) for trials in by_class
+        choose_threshold(rule, curve_of_trials([nothing, *new]), cut, curve_of_trials(new + known))
+        for new, known in zip(held_out, seen, strict=True)
     ]

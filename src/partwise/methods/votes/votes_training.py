@@ -56,7 +56,7 @@ class HeadTrainer:
 
     def _first_layers(self) -> dict[str, Layer]:
         layers = {}
-        shapes = head.head_shapes(self._supply.groups, self._supply.channels)
+        shapes = head.head_shapes(self._supply.groups, self._supply.content.channels)
         for name, (inputs, outputs) in shapes.items():
             gain = _FIRST_VOTE_GAIN if name == "votes" else _FIRST_HIDDEN_GAIN
             weights = self._rng.normal(0, gain / math.sqrt(inputs), (inputs, outputs))
@@ -129,7 +129,7 @@ class HeadTrainer:
         places = np.arange(len(rows)).reshape(len(views), -1)
         targets = join_targets([view.targets for view in views], list(places))
         usual_size = self._supply.planner.scale.usual
-        gradient = loss_gradient(rows, targets, usual_size, self._supply.classes)
+        gradient = loss_gradient(rows, targets, usual_size, self._supply.content)
         by_confidence = gradient[:, 0].copy()
         by_confidence[targets.cells] = 0
         by_layer = tape.gradients(votes, gradient.reshape(votes.maps.shape))

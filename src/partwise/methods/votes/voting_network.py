@@ -4,13 +4,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 
 from partwise.core.arrays import Doubles, Floats, objects
-from partwise.core.boxes import Size, centres, sizes
+from partwise.core.boxes import Size, centres, rotation, sizes
 from partwise.core.errors import PictureError
 from partwise.core.limits import MAX_CHANNELS
 from partwise.core.schema import APART
@@ -20,9 +20,9 @@ from partwise.detect.options import SearchOptions
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.tiling import Piece, cut_picture
 from partwise.learn.regression import logit, sigmoid
-from partwise.methods.votes import head, second_look
-from partwise.methods.votes.bands import band_fill, count_groups, in_band_groups
-from partwise.methods.votes.head import CELL, Layer
+from partwise.methods.votes import head, second_look, turn_votes
+from partwise.methods.votes.bands import band_fill, beyond_picture, count_groups, in_band_groups
+from partwise.methods.votes.head import CELL, Layer, VoteContent
 from partwise.methods.votes.mean_shift import CellVotes, Peaks, find_peaks, read_votes
 from partwise.methods.votes.second_look import SecondLook
 from partwise.methods.votes.vote_masks import MaskVotes
@@ -52,7 +52,11 @@ class Level(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class VotingNetwork:
-    """``max_iou`` and ``max_cover`` limit the overlap of two objects, whatever their classes."""
+    """``max_iou`` and ``max_cover`` limit the overlap of two objects, whatever their classes.
+
+    ``shape`` is that of the boxes: "upright", or turned and then "wide" or "tall". After "dots"
+    they are upright too, but their sizes tell nothing, so one level serves.
+    """
 
     network: Annotated[Weights, APART]
     layers: Annotated[Mapping[str, Layer], APART]
@@ -62,7 +66,12 @@ class VotingNetwork:
     outlines: bool
     max_iou: Annotated[float, Meta(gt=0, le=1)]
     max_cover: Annotated[float, Meta(gt=0, le=1)]
+    shape: Literal["upright", "dots", "wide", "tall"] = "upright"
     look: Annotated[SecondLook | None, APART] = None  # with several classes
+
+    @property
+    def content(self) -> VoteContent:
+        return VoteContent(self.classes, self.shape in ("wide", "tall"), self.outlines)
 
     def vote(self, pixels: Tensor, limits: Tensor) -> tuple[CellVotes, Peaks]:
         """Add one level's work to a graph. The sides of ``pixels`` are whole strides.
@@ -71,9 +80,8 @@ class VotingNetwork:
         """
         features = head.head_inputs(pixels, self.network, count_groups(self.bands))
         maps = head.cast_votes(self._operations, features)
-        channels = head.vote_channels(self.classes, self.outlines)
-        votes = read_votes(maps, channels, self.scale.usual)
-        peaks = find_peaks(votes, self.classes, limits)
+        votes = read_votes(maps, self.content, self.scale.usual)
+        peaks = find_peaks(votes, self.content, limits)
         return votes, peaks._replace(scores=peaks.scores * limits.rows(2))
 
     @cached_property
@@ -97,9 +105,8 @@ class VotingNetwork:
         votes, peaks = self.vote(pixels, graph.input("limits", 3))
         outputs = peaks._asdict() | {"points": votes.points.rows(peaks.voters)}
         if self.outlines:
-            first = head.vote_channels(self.classes, outlines=False)
-            patches = votes.raw.columns(first, first + head.PATCH_SIDE**2)
-            outputs |= {"cell_boxes": votes.boxes, "patches": patches}
+            patches = votes.raw.columns(self.content.patch.start, self.content.patch.stop)
+            outputs |= {"cell_cores": votes.cores, "patches": patches}
         return graph.finish(outputs)
 
     def _build_look(self) -> Any:
@@ -121,7 +128,7 @@ class VotingNetwork:
         warn_if_too_small(search.min_size, scale.least / zoom / _SIZE_SLACK)
         most = _SIZE_SLACK * scale.most
         levels = [Level(zoom, 0.0, most, 1.0)]
-        while zoom * math.sqrt(size[0] * size[1]) > scale.most:
+        while self.shape != "dots" and zoom * math.sqrt(size[0] * size[1]) > scale.most:
             zoom /= step
             trust = scale.coarse_trust if zoom * _LOWER_SLACK < scale.zoom else 1.0
             levels.append(Level(zoom, scale.most / step / _LOWER_SLACK, most, trust))
@@ -148,8 +155,9 @@ class VotingNetwork:
         # One floor for all classes, since a box of any class may suppress another.
         search_tile = partial(self._search_tile, picture, float(floors.min()))
         found = Candidates.join(parallel_map(search_tile, tiles, jobs))
-        found = found[suppress(found.boxes, found.scores, iou=self.max_iou, cover=self.max_cover)]
-        return self.look_again(picture, found, jobs)
+        limits = {"iou": self.max_iou, "cover": self.max_cover}
+        kept = suppress(found.boxes, found.scores, labels=None, angles=found.angles, **limits)
+        return self.look_again(picture, found[kept], jobs)
 
     def look_again(self, picture: Octaves, found: Candidates, jobs: int | None) -> Candidates:
         """Let the second look choose each class. Its chance multiplies the confidence."""
@@ -160,9 +168,14 @@ class VotingNetwork:
         frames = second_look.close_up_frames(found.boxes)
 
         def look_at(row: int) -> Floats:
-            planes = picture.crop(frames[row].tolist(), side, side)[: self.bands]
+            if found.angles is None:
+                planes = picture.crop(frames[row].tolist(), side, side)
+            else:
+                turn = rotation(found.angles[row])
+                matrix = second_look.close_up_matrix(frames[row], turn, side)
+                planes = picture.warp(matrix[None], side, side)
             return self._look_program(
-                pixels=in_band_groups(planes, count_groups(self.bands)),
+                pixels=in_band_groups(planes[: self.bands], count_groups(self.bands)),
                 extents=sizes(frames[row]).astype(np.float32),
                 voted=found.labels[[row]].astype(np.float32),
             )[0]
@@ -178,7 +191,7 @@ class VotingNetwork:
         level, piece = tile
         pixels = self.pixels_of(picture, level.zoom, piece.box)
         limits = np.array(level[1:], np.float32)
-        boxes, chances, labels, _, shares, points, *cells = self._program(
+        boxes, chances, labels, turns, seeds, _, shares, points, *cells = self._program(
             pixels=pixels, limits=limits
         )
         corner = np.array(piece.box[:2])
@@ -192,14 +205,21 @@ class VotingNetwork:
         evidence = None
         if self.outlines:
             grid = pixels.shape[2] // CELL, pixels.shape[3] // CELL
-            cell_boxes, patches = (column.reshape(*grid, -1) for column in cells)
+            cell_cores, patches = (column.reshape(*grid, -1) for column in cells)
+            cores = cells[0][seeds] if self.content.turned else boxes
             evidence = objects(
-                MaskVotes.around(box, cell_boxes, patches, level.zoom) for box in boxes[rows]
+                MaskVotes.around(boxes[row], cores[row], cell_cores, patches, level.zoom)
+                for row in rows
             )
+        placed, angles = placed[rows], None
+        if self.content.turned:
+            tall = self.shape == "tall"
+            placed, angles = turn_votes.decode(placed, turns[rows], self.scale.usual, tall)
         return Candidates(
-            placed[rows] / level.zoom,
+            placed / level.zoom,
             scores[rows],
             labels[rows],
+            angles,
             voters=objects(voters[rows]),
             evidence=evidence,
         )
@@ -214,6 +234,10 @@ class VotingNetwork:
         pixels[..., height:, :] = pixels[..., width:] = band_fill()
         planes = picture.resize(zoom, height, width, left, top)[: self.bands]
         pixels[..., :height, :width] = in_band_groups(planes, groups)
+        if picture.turned_from:  # what lay outside it is as blank as in training
+            to_original, size = picture.turned_from
+            matrix = to_original @ [[1, 0, left], [0, 1, top], [0, 0, zoom]] / zoom
+            np.copyto(pixels, band_fill(), where=beyond_picture(matrix, size, *padded))
         return pixels
 
 

@@ -19,7 +19,8 @@ _GOOD_SIZE = 40  # of a small object, if its picture can afford it
 _LEAST_SIZE = 16  # of a small object, whatever its picture then costs
 _LARGEST_SIZE = 170  # a larger object is left to a coarser level
 _CHEAP_PICTURE = 300  # the size up to which a picture is kept, even if its objects are large
-_COSTLY_PICTURE = 850  # and up to which it is enlarged for small ones
+_COSTLY_PICTURE = 610  # and up to which it is enlarged for small ones
+_DETAIL = 1.4  # times larger with several classes, which may differ by a detail
 MOST_ZOOM = 8.0
 _CROP_ROOM = 1.9  # a crop's side over that of a fairly large object
 _LENGTH_ROOM = 1.55  # and over its length
@@ -48,16 +49,21 @@ class WorkingScale:
     jitter: float
 
 
-def choose_scale(samples: Sequence[Sample]) -> WorkingScale:
-    boxes = np.concatenate([sample.boxes[~sample.ignore] for sample in samples])
+def choose_scale(samples: Sequence[Sample], classes: int) -> WorkingScale:
+    boxes = np.concatenate([sample.turned_boxes[0][~sample.ignore] for sample in samples])
     object_sides = sides(boxes)
     longest_sides = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
     labelled = [sample for sample in samples if len(sample.boxes)]
     picture = math.sqrt(np.mean([math.prod(read_header(sample.image).size) for sample in labelled]))
     smallest, small = np.percentile(object_sides, [2, 10]).tolist()
     small = min(small, 2 * smallest)
-    affordable = max(min(_GOOD_SIZE / small, _COSTLY_PICTURE / picture), _LEAST_SIZE / small)
-    zoom = max(affordable, min(_IDEAL_SIZE / smallest, _CHEAP_PICTURE / picture))
+    detail = _DETAIL if classes > 1 else 1
+    affordable = min(_GOOD_SIZE / small, detail * _COSTLY_PICTURE / picture)
+    zoom = max(
+        affordable,
+        _LEAST_SIZE / small,
+        detail * min(_IDEAL_SIZE / smallest, _CHEAP_PICTURE / picture),
+    )
     zoom = min(zoom, MOST_ZOOM)
     sizes = zoom * object_sides
     fairly_large = min(np.percentile(sizes, 75), 0.8 * _LARGEST_SIZE)

@@ -30,6 +30,8 @@ class LearnedLayout(Detector):
     detector : Detector, optional
         The method whose boxes are scored, with its settings. Copies of it are trained, and it
         stays as it is. Default: ``DeformablePartModel()``.
+    rotate : {"auto", "none"}, default "auto"
+        Layouts are of upright boxes.
     stages : tuple of {"rescore", "outline", "landmarks"}, default ()
         Further steps to learn after the layout, in order. Those of ``detector`` come before it.
 
@@ -55,6 +57,7 @@ class LearnedLayout(Detector):
     """
 
     method: ClassVar[str] = "layout"
+    searches_angles: ClassVar[bool] = False
 
     detector: Detector = field(default_factory=lambda: class_of("dpm")())
 
@@ -80,6 +83,8 @@ class LearnedLayout(Detector):
 
     def _fit(self, samples: Dataset, jobs: int | None) -> None:
         detector = self.detector.clone().fit(samples, jobs=jobs)
+        self.turning_ = detector.turning_
+        require(self.turning_ in ("upright", "any"), "A layout cannot be learned of turned boxes.")
         pictures = detect_held_out(self.detector, samples, detector.classes_, jobs)
         layout, self.thresholds_ = learn_layout(pictures, detector.classes_)
         self.classes_ = detector.classes_
