@@ -78,7 +78,7 @@ def calibrate(
     counted = verdicts != IGNORED
     slope, shift = fit_sigmoid(scores[counted], verdicts[counted] == RIGHT, expected_cut or 0.0)
     rule = replace(rule, slope=slope, shift=shift)
-    return rule, choose_threshold(rule, curve_of_trials(trials), expected_cut)
+    return rule, choose_threshold(rule, curve_of_trials(trials), expected_cut, evened_curve(trials))
 
 
 def calibrate_template(rule: ClassRule, trials: Sequence[Trial]) -> tuple[ClassRule, float]:
@@ -93,6 +93,19 @@ def curve_of_trials(trials: Sequence[Trial]) -> Curve:
     return Curve.from_verdicts(
         scores, verdicts, sum(trial.objects for trial in trials), len(trials)
     )
+
+
+def evened_curve(trials: Sequence[Trial]) -> Curve:
+    """For counts: a picture weighs by the root of its objects, so no few crowds decide."""
+    objects = np.array([trial.objects for trial in trials])
+    by_picture = (objects + 1) ** -0.5
+    by_picture *= (by_picture @ (objects + 1)) / len(trials)  # so that chance has the usual size
+    weights = np.repeat(by_picture, [len(trial.scores) for trial in trials])
+    scores = np.concatenate([trial.scores for trial in trials])
+    order = np.argsort(-scores, kind="stable")
+    verdicts = np.concatenate([trial.verdicts for trial in trials])[order]
+    right, wrong = (np.cumsum(weights[order] * (verdicts == kind)) for kind in (RIGHT, WRONG))
+    return Curve(scores[order], right, wrong, by_picture @ objects, len(trials))
 
 
 def choose_threshold(

@@ -32,6 +32,7 @@ from partwise.training.calibration import (
     calibrate,
     choose_threshold,
     curve_of_trials,
+    evened_curve,
     list_suspects,
 )
 from partwise.training.mirroring import decide_mirroring
@@ -221,6 +222,6 @@ def _calibrate(
     rule, threshold = calibrate(rule, pooled, _EXPECTED_CUT)
     cut = rule.raw_score(threshold) if len(held_out) > 1 else _EXPECTED_CUT
     return rule, [
-        choose_threshold(rule, curve_of_trials([nothing, *new]), cut, curve_of_trials(new + known))
+        choose_threshold(rule, curve_of_trials([nothing, *new]), cut, evened_curve(new + known))
         for new, known in zip(held_out, seen, strict=True)
     ]

@@ -66,7 +66,8 @@ def choose_scale(samples: Sequence[Sample], classes: int) -> WorkingScale:
     )
     zoom = min(zoom, MOST_ZOOM)
     sizes = zoom * object_sides
-    fairly_large = min(np.percentile(sizes, 75), 0.8 * _LARGEST_SIZE)
+    # Small objects are learned best from many small crops. Coarser levels take the large ones.
+    fairly_large = min(np.percentile(sizes, 75), 0.8 * _LARGEST_SIZE, 2 * zoom * small)
     elongation = float(np.percentile(longest_sides / object_sides, 75))
     room = max(_CROP_ROOM, _LENGTH_ROOM * elongation)
     crop = LARGEST_STRIDE * round(room * fairly_large / LARGEST_STRIDE)
