@@ -8,11 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import uiuc
-from common import COCO_SETS, interval, photographs, run, with_intervals
+from common import COCO_SETS, interval, run, with_intervals
 from covered import HIDDEN, cover, recall_at
 from matplotlib.figure import Figure as Plot
 from PIL import Image
-from shapes import is_found, posed_shape
 
 import partwise as pw
 from partwise.core.arrays import objects
@@ -331,21 +330,6 @@ def occlusion(data: Path):
     figure.savefig("occlusion.png", dpi=110)
 
 
-def match(data: Path):
-    clutter = photographs(data, (640, 480), 85)
-    cases = (posed_shape(seed, clutter) for seed in range(200))
-    hits = np.array(
-        [
-            is_found(pw.match_shape(template, scene, scales=(0.8, 1.3)), pose)
-            for template, scene, pose in cases
-        ]
-    )
-    yield (
-        "`match`, 200 poses, a quarter hidden: within 2 px, 2 degrees and 3%",
-        f"{hits.mean():.3f} {interval(lambda draw: hits[draw].mean(), 200)}",
-    )
-
-
 def dlib(data: Path):
     from rivals import DlibDetector
 
@@ -382,7 +366,6 @@ if __name__ == "__main__":
             ism_uiuc,
             ism_uiuc_variants,
             occlusion,
-            match,
             dlib,
         ],
     )

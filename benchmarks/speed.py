@@ -12,7 +12,6 @@ import dlib
 import numpy as np
 from common import COCO_SETS, command, photographs, race, ratio, run, seconds
 from rivals import DlibDetector
-from shapes import posed_shape
 
 import partwise as pw
 from partwise.learn.svm import fit_svm
@@ -101,43 +100,21 @@ def dpm(data: Path):
         )
 
 
-def voting(data: Path):
+def sift(data: Path):
     pictures = [cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY) for photo in photographs(data, (640, 480))]
-    sift, ours = cv2.SIFT_create(), pw.LocalFeatures(enlarge=True)
+    rival, ours = cv2.SIFT_create(), pw.LocalFeatures(enlarge=True)
     counts = [
         sum(len(ours(pw.as_image(picture)).points) for picture in pictures),
-        sum(len(sift.detect(picture)) for picture in pictures),
+        sum(len(rival.detect(picture)) for picture in pictures),
     ]
     times = race(
         each(pictures, lambda picture: ours(pw.as_image(picture))),
-        each(pictures, lambda picture: sift.detectAndCompute(picture, None)),
+        each(pictures, lambda picture: rival.detectAndCompute(picture, None)),
         rounds=5,
     )
     yield (
         f"SIFT against OpenCV's, 640x480 ({counts[0] // 6} and {counts[1] // 6} points)",
         ratio(*np.divide(times, 6)),
-    )
-    edges = [cv2.Canny(picture, 100, 200) for picture in pictures]
-    times = race(
-        each(edges, lambda edge_map: pw.hough_lines(edge_map, min_votes=120)),
-        each(edges, lambda edge_map: cv2.HoughLines(edge_map, 1, np.pi / 180, 120)),
-    )
-    yield "Lines against `HoughLines`, on the same edge maps", ratio(*np.divide(times, 6))
-    cases = [
-        [np.array(picture) for picture in posed_shape(seed, photographs(data, (640, 480)))[:2]]
-        for seed in range(6)
-    ]
-    ours, theirs = race(
-        each(cases, lambda case: pw.match_shape(*case, scales=(0.8, 1.3), jobs=1)),
-        each(
-            cases,
-            lambda case: cv2.matchTemplate(case[1], case[0][10:130, 10:130], cv2.TM_CCOEFF_NORMED),
-        ),
-        rounds=5,
-    )
-    yield (
-        "`match`, full turn, scales 0.8 to 1.3, in calls of `matchTemplate`",
-        f"{ours / theirs:.1f} ({ours / 6e-3:.0f} ms against {theirs / 6e-3:.1f} ms)",
     )
 
 
@@ -213,5 +190,5 @@ if __name__ == "__main__":
     cv2.setNumThreads(1)
     run(
         __doc__,
-        [commands, hog_against_opencv, hog_against_dlib, threads, svm, training, dpm, voting, ism],
+        [commands, hog_against_opencv, hog_against_dlib, threads, svm, training, dpm, sift, ism],
     )

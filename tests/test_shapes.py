@@ -1,3 +1,4 @@
+import csv
 import json
 
 import cv2
@@ -10,7 +11,10 @@ from skimage.feature import match_template
 import partwise as pw
 from partwise.cli.main import main
 from partwise.core.boxes import rotation
+from partwise.features.edges import find_edges
+from partwise.methods.shapes import views_of_edges
 from partwise.methods.shapes.correlation import Correlator
+from partwise.methods.shapes.pose_votes import RTable
 
 pytestmark = pytest.mark.kernels
 FLAG = np.reshape(outline([-45, -55, 35, 45], "flag"), (-1, 2))  # off the template's centre
@@ -57,13 +61,13 @@ def test_sizes_that_differ_fivefold():
     )
 
 
-def test_the_score_is_the_share_of_the_outline_found():
+def test_a_hidden_part_lowers_the_score():
     picture = cluttered([(200, 150, 0, 1)])
     picture.paste(cluttered([]).crop((0, 160, 400, 300)), (0, 160))  # hides 90 of 324 px
     found = pw.match_shape(TEMPLATE, picture, angles=(0, 0), scales=(1, 1))
     assert_poses(found, [(200, 150, 0, 1)])
     assert (found.angles[0], found.scales[0]) == (0, pytest.approx(1))
-    assert found.scores[0] == pytest.approx(1 - 90 / 324, abs=0.07)
+    assert 0.6 < found.scores[0] < 0.75
 
 
 @pytest.mark.parametrize("zoom", [1, 4])
@@ -137,6 +141,14 @@ def test_correlation_agrees_with_scikit_image(rng):
     )
 
 
+def test_weighted_correlation_is_that_of_the_chosen_pixels(rng):
+    picture, template = (255 * rng.random(shape, np.float32) for shape in ((30, 40), (9, 8)))
+    mask = rng.random(template.shape) < 0.5
+    expected = np.corrcoef(picture[4:13, 7:15][mask], template[mask])[0, 1]
+    scores = Correlator(picture)(template, mask.astype(np.float32))
+    assert scores[4, 7] == pytest.approx(expected, abs=1e-4)
+
+
 def test_correlation_over_scales():
     picture = cluttered([]).convert("L")
     picture.paste(TEMPLATE, (10, 20))
@@ -173,3 +185,172 @@ def test_the_command(tmp_path, monkeypatch):
     assert json.loads((tmp_path / "found.json").read_text()) == [pytest.approx(expected, abs=0.5)]
     assert Image.open("out/scene.png").size == (400, 300)
     assert main(["match", "template.png", "scene.png", "--scales", "2", "1"]) == 2
+
+
+def discs(size, circles, ground=30):
+    """Rows of x, y, radius and tone, painted in order."""
+    y, x = np.mgrid[: size[1], : size[0]] + 0.5
+    picture = np.full(size[::-1], float(ground))
+    for middle_x, middle_y, radius, tone in circles:
+        picture += (tone - picture) * np.clip(
+            radius + 0.5 - np.hypot(x - middle_x, y - middle_y), 0, 1
+        )
+    return picture.round().astype(np.uint8)
+
+
+def assert_places(found, middles, tolerance=1.0):
+    assert len(found) == len(middles)
+    assert (
+        np.linalg.norm(np.array(middles)[:, None] - found.points, axis=2).min(axis=1).max()
+        < tolerance
+    )
+
+
+@pytest.mark.parametrize("radius", [8, 15])
+@pytest.mark.parametrize("shift", [0, 1], ids=["in a grid", "packed"])
+def test_touching_discs_are_all_found(radius, shift):
+    pitch = np.sqrt(4 - shift)
+    middles = [
+        (radius * (2 + 2 * i + shift * (j % 2)), radius * (2 + pitch * j))
+        for i, j in np.ndindex(7, 7)
+    ]
+    picture = discs((17 * radius,) * 2, [(*middle, radius, 220) for middle in middles])
+    template = discs((3 * radius,) * 2, [(1.5 * radius, 1.5 * radius, radius, 220)])
+    assert_places(pw.find_circles(picture, (0.75 * radius, 1.25 * radius)), middles)
+    found = pw.match_shape(template, picture)
+    assert_places(found, middles)
+    assert not found.angles.any()
+
+
+def test_a_ring_is_two_circles_and_a_thin_line_one():
+    picture = discs(
+        (200, 100), [(50, 50, 40, 220), (50, 50, 35, 30), (150, 50, 31, 220), (150, 50, 30, 30)]
+    )
+    assert sorted(pw.find_circles(picture, (20, 45)).scales) == pytest.approx(
+        [30.5, 35, 40], abs=1.5
+    )
+
+
+@pytest.mark.parametrize(("sides", "angle", "least"), [(3, 100, -20), (4, 80, -10), (6, 185, 5)])
+def test_of_equal_poses_the_least_turned_is_reported(sides, angle, least):
+    polygon = 40 * rotation(np.arange(sides) * 360 / sides)[:, 0]
+    template = painted(Image.new("L", (100, 100)), polygon + 50, 255)
+    picture = painted(Image.new("L", (160, 140)), polygon @ rotation(angle).T + (80, 70), 255)
+    assert pw.match_shape(template, picture).angles == pytest.approx([least], abs=1)
+    within = pw.match_shape(template, picture, angles=(angle - 25, angle + 25))
+    assert within.angles % 360 == pytest.approx([angle], abs=1)
+
+
+def test_a_small_mark_tells_nearly_equal_poses_apart():
+    square = 40 * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
+
+    def marked(angle):
+        picture = painted(Image.new("L", (140, 140)), square @ rotation(angle).T + 70, 255)
+        return painted(picture, (square / 10 + 22) @ rotation(angle).T + 70, 0)
+
+    assert pw.match_shape(marked(0), marked(160)).angles == pytest.approx([160], abs=1)
+
+
+@pytest.mark.parametrize("search", [pw.match_shape, pw.match_template])
+@pytest.mark.parametrize("colour", ["white", "black"])
+def test_transparency_is_a_mask(search, colour):
+    template = painted(Image.new("RGBA", (120, 130)), FLAG + np.array([60, 65]), colour)
+    picture = cluttered([])
+    picture.paste(template, (100, 50), template)
+    assert_places(search(template, picture), [(160, 115)])
+
+
+def test_an_erased_surround_is_no_edge():
+    template = TEMPLATE.convert("LA")
+    opacity = Image.new("L", template.size)
+    ImageDraw.Draw(opacity).ellipse((-15, -25, 135, 145), 255)
+    template.putalpha(opacity)
+    picture = Image.new("L", (300, 200), 255)
+    picture.paste(TEMPLATE, (100, 50))
+    assert pw.match_shape(template, picture).scores == pytest.approx([1], abs=0.05)
+
+
+@pytest.mark.parametrize("search", [pw.match_shape, pw.match_template])
+def test_a_template_prefers_its_colour(search):
+    picture = Image.new("RGB", (360, 130), "white")
+    for place, colour in enumerate(["firebrick", "green", "grey"]):
+        painted(picture, FLAG + np.array([60 + 120 * place, 65]), colour)
+    found = search(picture.crop((120, 0, 240, 130)), picture)
+    assert len(found) == 3
+    assert found.points[0, 0] == pytest.approx(180, abs=1)
+    assert found.scores[0] > found.scores[1] + 0.05
+
+
+def test_shapes_on_the_borders_of_tiles_are_found_once(monkeypatch):
+    monkeypatch.setattr(views_of_edges, "_TILE_SIDE", 50)
+    middles = [(25 + 37 * i, 25 + 37 * j) for i, j in np.ndindex(6, 5)]
+    picture = discs((240, 200), [(*middle, 14, 220) for middle in middles])
+    assert_places(pw.find_circles(picture, (10, 18)), middles)
+    assert_places(pw.match_shape(picture[5:45, 5:45], picture), middles)
+
+
+def test_gathered_votes_peak_at_the_pose():
+    shape = pw.ShapeMatcher(TEMPLATE)._shape
+    picture = painted(Image.new("L", (200, 180)), 0.5 * FLAG @ rotation(-30).T + (90, 100), 255)
+    table = RTable(shape.coarse.points, np.radians(np.arange(0, 360, 10)), np.array([0.4, 0.5]))
+    poses, votes = table.peaks(find_edges(np.array(picture, np.float32)), 0.5)
+    middle = 0.5 * rotation(-30) @ (shape.middle - (60, 65)) + (90, 100)
+    assert poses[0] == pytest.approx([*middle, np.radians(30), np.log(0.5)], abs=1)
+    assert poses[0, 2:] == pytest.approx([np.radians(30), np.log(0.5)])
+    assert votes[0] > 0.75
+
+
+@pytest.mark.parametrize("every_angle", [False, True])
+@pytest.mark.parametrize("stroke", [1, 3])
+def test_one_stroke_is_one_line_with_its_ends(rng, stroke, every_angle):
+    for _ in range(8):
+        ends = np.array([rng.integers(10, 100, 2), rng.integers(200, 390, 2)])
+        ends[:, 0] = ends[:, 0] if rng.random() < 0.5 else 400 - ends[:, 0]
+        picture = Image.new("L", (400, 400))
+        ImageDraw.Draw(picture).line(ends.ravel().tolist(), 255, stroke)
+        for lines in (
+            pw.hough_lines(np.array(picture), every_angle=every_angle),
+            pw.find_lines(picture),
+        ):
+            (found,) = lines.ends
+            np.testing.assert_allclose(
+                sorted(found.tolist()), sorted((ends + 0.5).tolist()), atol=3
+            )
+
+
+def test_a_dotted_line_is_found():
+    edges = np.zeros((100, 400), bool)
+    edges[40, 20:380:4] = True
+    rhos, thetas, votes = pw.hough_lines(edges)
+    assert [*rhos, *thetas, *votes] == pytest.approx([40.5, 90, 90])
+
+
+def test_match_takes_many_pictures_a_region_and_a_table(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tray").mkdir()
+    TEMPLATE.save("tray/template.png")
+    cluttered([(80, 150, 0, 1), (290, 150, 40, 1)]).save("tray/a.png")
+    cluttered([(300, 140, -70, 1)]).save("tray/b.png")
+    line = "match tray/template.png tray --region 200 0 400 300 --table t.csv --draw out"
+    assert main(line.split()) == 0
+    rows = json.loads(capsys.readouterr().out)
+    assert [(row["file_name"], round(row["x"])) for row in rows] == [
+        ("tray/a.png", 290),
+        ("tray/b.png", 300),
+    ]
+    table = list(csv.DictReader((tmp_path / "t.csv").read_text().splitlines()))
+    assert [round(float(row["angle"])) for row in table] == [40, -70]
+    assert {path.name for path in (tmp_path / "out").glob("*.png")} == {"a.png", "b.png"}
+
+
+def test_the_circles_command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(discs((100, 80), [(40, 35, 20, 220)])).save("pipe.png")
+    line = "circles pipe.png --radii 10 30 --table t.csv --pixel-size 0.5 --draw out"
+    assert main(line.split()) == 0
+    expected = {"x": 40, "y": 35, "radius": 20, "score": 1}
+    assert json.loads(capsys.readouterr().out) == [pytest.approx(expected, abs=0.2)]
+    (row,) = csv.DictReader((tmp_path / "t.csv").read_text().splitlines())
+    measures = [float(row[name]) for name in ("length", "area", "mean_intensity")]
+    assert measures == pytest.approx([20, 100 * np.pi, 220], rel=0.02)
+    assert main(["circles", "pipe.png", "--radii", "30", "10"]) == 2

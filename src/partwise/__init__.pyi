@@ -79,8 +79,9 @@ from .methods.rowley.rowley_detector import RowleyDetector as RowleyDetector
 from .methods.schneiderman_kanade.schneiderman_kanade_detector import (
     SchneidermanKanadeDetector as SchneidermanKanadeDetector,
 )
+from .methods.shapes.circles import find_circles as find_circles
 from .methods.shapes.correlation import match_template as match_template
-from .methods.shapes.generalized import find_circles as find_circles
+from .methods.shapes.generalized import ShapeMatcher as ShapeMatcher
 from .methods.shapes.generalized import match_shape as match_shape
 from .methods.shapes.lines import Lines as Lines
 from .methods.shapes.lines import find_lines as find_lines

@@ -16,6 +16,7 @@ from partwise.cli.outputs import (
     CsvOutput,
     Illustrator,
     Results,
+    RowsOf,
     category_ids,
     tabulating,
     write_results,
@@ -28,7 +29,7 @@ from partwise.io.frames import Frame, is_video, read_frames
 from partwise.io.progress import Journal
 from partwise.io.writers import FILE_FORMATS, FOLDER_FORMATS
 from partwise.quantify.crossings import CountingLine
-from partwise.quantify.measurements import check_pixel_size
+from partwise.quantify.measurements import check_pixel_size, measure
 
 FORMATS = ("json", "jsonl", *FILE_FORMATS, *FOLDER_FORMATS)
 Search = Callable[[Iterator[Any]], Iterable[Any]]
@@ -59,6 +60,9 @@ class Destinations:
     parts: bool = False
     track: bool = False
     line: tuple[float, float, float, float] | None = None
+    # For results that are more than boxes: the rows of the JSON list, and the table's columns.
+    rows_of: RowsOf | None = None
+    measure: Callable[..., dict[str, Any]] = measure
 
     def __post_init__(self) -> None:
         require(self.table or self.pixel_size is None, "--pixel-size is for --table.")
@@ -156,8 +160,11 @@ class Batch:
             results = tally.passing(self._replacing_crops(_paired(self._frames(), search)))
             results = illustrator.passing(results, jobs)
             if to.table:
-                results = tabulating(results, CsvOutput(to.table, stack), to.pixel_size or 1, jobs)
-            write_results(results, to.format, to.output, self._classes, ids, self._journal)
+                columns_of = functools.partial(to.measure, pixel_size=to.pixel_size or 1)
+                results = tabulating(results, CsvOutput(to.table, stack), columns_of, jobs)
+            write_results(
+                results, to.format, to.output, self._classes, ids, self._journal, to.rows_of
+            )
         return tally
 
     def _replacing_crops(self, results: Results) -> Results:

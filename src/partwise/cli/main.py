@@ -20,7 +20,7 @@ from partwise.cli.detect_command import detect, propose
 from partwise.cli.evaluate_command import evaluate
 from partwise.cli.explain_command import explain
 from partwise.cli.export_command import export
-from partwise.cli.match_command import match
+from partwise.cli.match_command import circles, match
 from partwise.cli.retrieve_command import index, search
 from partwise.cli.train_command import train
 from partwise.core.errors import PartwiseError
@@ -41,6 +41,7 @@ _EXAMPLES: dict[Callable[..., None], str] = {
     explain: "person.pw -o learned.png",
     check: "train.json",
     match: "part.png tray.jpg --angles -30 30",
+    circles: "pipes.jpg --radii 10 30 --table pipes.csv",
     propose: "photos/ -o windows.json --max-detections 50",
     index: "photos/ -o photos.pwi",
     search: "photos.pwi query.jpg --top 5",

@@ -28,9 +28,9 @@ from partwise.io.writers import FOLDER_FORMATS, csv_line, write_dataset
 from partwise.plot.annotate import annotate, draw_counting_line, numbered_masks, save_picture
 from partwise.plot.heat_overlay import overlay_heat
 from partwise.quantify.cutouts import cut_out
-from partwise.quantify.measurements import measure
 
 Results = Iterator[tuple[Frame, Detections]]
+RowsOf = Callable[[Frame, Detections], list[dict[str, Any]]]
 
 
 def category_ids(pictures: Dataset, classes: Sequence[str]) -> dict[str, Any]:
@@ -58,6 +58,7 @@ def write_results(
     classes: Sequence[str],
     ids: dict[str, Any],
     journal: Journal | None = None,
+    rows_of: RowsOf | None = None,
 ) -> None:
     """A run that read nothing does not replace earlier results."""
     first = list(itertools.islice(results, 1))
@@ -69,7 +70,9 @@ def write_results(
         {
             "file_name": frame.sample.name,
             **frame.place,
-            "detections": result_rows(frame.sample, found, ids, frame.place),
+            "detections": rows_of(frame, found)
+            if rows_of
+            else result_rows(frame.sample, found, ids, frame.place),
         }
         for frame, found in results
     )
@@ -119,11 +122,13 @@ class CsvOutput:
         self._stream.write("".join(lines).encode(errors="surrogateescape"))
 
 
-def tabulating(results: Results, table: CsvOutput, pixel_size: float, jobs: int | None) -> Results:
+def tabulating(
+    results: Results, table: CsvOutput, columns_of: Callable[..., dict[str, Any]], jobs: int | None
+) -> Results:
     """Add a row for each object."""
 
     def measured(result: tuple[Frame, Detections]) -> tuple[Frame, Detections, dict[str, Any]]:
-        return *result, measure(result[0].image, result[1], pixel_size=pixel_size)
+        return *result, columns_of(result[0].image, result[1])
 
     for frame, found, columns in parallel_map(measured, results, jobs):
         cells = (map(_as_cell, column.tolist()) for column in columns.values())

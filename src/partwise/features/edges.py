@@ -12,14 +12,15 @@ from partwise.imaging.filters import blur
 from partwise.imaging.scaling import without_spikes
 
 # Of the gradient across an edge, as a share of the picture's range of brightness a pixel.
-_CONTRAST = 0.02
+CONTRAST = 0.02
 
 
 class Edges(NamedTuple):
-    """Rows of (x, y, normal x, normal y), and for each pixel its row or -1."""
+    """Rows of (x, y, normal x, normal y), for each pixel its row or -1, and the blurred picture."""
 
     rows: Floats
     lookup: NDArray[np.int32]
+    blurred: Floats
 
     @property
     def points(self) -> Doubles:
@@ -69,8 +70,17 @@ def _thin(
     return count
 
 
-def find_edges(grey: Floats, sigma: float = 1.0, contrast: float = _CONTRAST) -> Edges:
+def brightness_range(grey: Floats) -> float:
+    darkest, brightest = without_spikes(grey[None], float(grey.min()), float(grey.max()))
+    return brightest - darkest
+
+
+def find_edges(
+    grey: Floats, sigma: float = 1.0, contrast: float = CONTRAST, span: float | None = None
+) -> Edges:
     """Maxima of the gradient across an edge, as in Canny's detector, with one threshold.
+
+    ``span`` is the `brightness_range` of the whole picture, if this is a part of it.
 
     References
     ----------
@@ -78,11 +88,9 @@ def find_edges(grey: Floats, sigma: float = 1.0, contrast: float = _CONTRAST) ->
     INRIA report 2724, 1995.
     """
     index, rows = np.full(grey.shape, -1, np.int32), np.empty((grey.size, 4), np.float32)
-    darkest, brightest = without_spikes(grey[None], float(grey.min()), float(grey.max()))
-    span = brightest - darkest
+    span = brightness_range(grey) if span is None else span
     if min(grey.shape) < 7 or span < 1e-3:
-        return Edges(rows[:0], index)
-    count = _thin(
-        blur(grey, sigma), contrast * span, np.zeros(grey.size + WIDE, np.float32), index, rows
-    )
-    return Edges(rows[:count].copy(), index)
+        return Edges(rows[:0], index, grey)
+    blurred = blur(grey, sigma)
+    count = _thin(blurred, contrast * span, np.zeros(grey.size + WIDE, np.float32), index, rows)
+    return Edges(rows[:count].copy(), index, blurred)

@@ -109,6 +109,17 @@ def open_planes(image: ImageLike, least_side: int | None = None) -> Planes:
         return Planes(out)
 
 
+def colour_and_opacity(image: ImageLike) -> tuple[Floats, Floats | None]:
+    """Planes that are not laid over white, and any alpha channel that varies, in 0..1."""
+    with naming(name_of(image)):
+        decoded = _decode(image)
+        _shape_of(decoded)
+    values = np.asarray(np.atleast_3d(decoded)).transpose(2, 0, 1)
+    if len(values) not in (2, 4) or isinstance(decoded, Channels) or not np.ptp(1.0 * values[-1]):
+        return as_image(decoded), None
+    return Planes(values[:-1], choose_scale(values[:-1])).whole(), _scaled_opacity(values[-1]) / 255
+
+
 def stored_values(image: ImageLike) -> NDArray[Any]:
     """The picture's own values, upright, in shape (channels, height, width), without alpha."""
     with naming(name_of(image)):

@@ -170,7 +170,7 @@ def _caption(found: Detections, index: int) -> str:
         words.insert(0, f"#{found.ids[index]}")
     if found.poses is not None:
         words += found.poses[index].split()
-    if found.angles is not None:
+    if found.angles is not None and found.angles.any():
         words.append(f"{round(found.angles[index])}°")
     return " ".join(words)
 

@@ -18,6 +18,7 @@ from partwise.core.lanes import (
     floor,
     lane_bits,
     lane_index,
+    lane_numbers,
     load,
     lowest_bit,
     maximum,
@@ -205,6 +206,30 @@ def cast(table: VoteTable, voters: Voters, bins: Floats) -> None:
     """Add every vote to the bin that it falls in."""
     _check_keys(table, voters)
     _cast(table.starts, table.columns, voters.keys, voters.rows, bins)
+    bins[:, [0, -1]] = bins[:, :, [0, -1]] = 0
+
+
+@kernel
+def _cast_rays(
+    rays: Floats, scale: float, least: float, steps: int, weights: Floats, bins: Floats
+) -> None:
+    _, height, width = bins.shape
+    for ray in range(0, rays.size, 4):
+        for at in range(0, steps, LANES):
+            for sign in (1, -1):
+                distances = (lane_numbers() + (at + least)) * sign
+                x = scale * peek(rays, ray) + 1 + distances * peek(rays, ray + 2)
+                y = scale * peek(rays, ray + 1) + 1 + distances * peek(rays, ray + 3)
+                column = floor(minimum(maximum(x, 0), width - 1))
+                row = floor(minimum(maximum(y, 0), height - 1))
+                deposit(bins, 0, row * width + column, weights, at, 1.0)
+
+
+def cast_rays(rays: Floats, side: float, least: float, most: float, bins: Floats) -> None:
+    """Each row of (x, y, direction x, direction y) votes both ways, in one plane of such bins."""
+    steps = math.ceil((most - least) / side) + 1
+    weights = (np.arange(steps + LANES) < steps).astype(np.float32)
+    _cast_rays(rays, 1 / side, least / side, steps, weights, bins)
     bins[:, [0, -1]] = bins[:, :, [0, -1]] = 0
 
 

@@ -1,69 +1,46 @@
 """Ballard's generalized Hough transform, over rotation and scale, from coarse to fine."""
 
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
 import numpy as np
 
-from partwise.core.arrays import Doubles, Floats
-from partwise.core.boxes import bounds
+from partwise.core.boxes import wrapped
 from partwise.core.dataset import ImageLike
-from partwise.core.errors import require
+from partwise.core.workers import count_jobs, parallel_map
 from partwise.detect.options import check_angles
-from partwise.imaging.decode import as_image
 from partwise.imaging.filters import as_grey
-from partwise.imaging.octaves import Octaves
-from partwise.methods.shapes.alignment import unexplained
-from partwise.methods.shapes.matches import Matches, check_request
-from partwise.methods.shapes.pose_search import (
-    COARSE_RADIUS,
-    FINE_RADIUS,
-    VOTING_POINTS,
-    PoseSearch,
-    ShapeOutline,
-    ZoomedEdges,
-    thinned,
-    zoom_poses,
-)
+from partwise.methods.shapes.alignment import placed
+from partwise.methods.shapes.appearance import preferring_colour
+from partwise.methods.shapes.judging import USUAL_THRESHOLD, Sightings, judge
+from partwise.methods.shapes.matches import Matches, check_request, check_scales, searched_planes
+from partwise.methods.shapes.pose_search import PoseSearch
+from partwise.methods.shapes.template_picture import TemplatePicture
+from partwise.methods.shapes.tracing import trace
+from partwise.methods.shapes.views_of_edges import EdgeSource
 
-_MIN_POINTS = 12  # of an outline
-_FINE_POINTS = 600  # the most that are verified
-_TEMPLATE_CONTRAST = 0.04  # of its range of brightness, a pixel
+_BAND = 1.85  # the ratio of scales that one zoom of the picture serves
+_TONE_COST = 0.12  # the share of its outline that a match loses if its inside is quite unlike
 
 
-def match_shape(
-    template: ImageLike,
-    image: ImageLike,
-    *,
-    angles: tuple[float, float] = (-180, 180),
-    scales: tuple[float, float] = (0.75, 1.35),
-    threshold: float = 0.6,
-    max_matches: int | None = None,
-    jobs: int | None = None,
-) -> Matches:
-    """Find every place where the template's edges appear, light on dark or dark on light.
+class ShapeMatcher:
+    """A template, prepared once, whose edges are sought in any number of pictures.
 
     The R-table lists, for each edge direction, the offsets ``r`` from the outline to its middle.
-    An edge at ``p`` votes for ``p + s R(a) r`` at each angle ``a`` and scale ``s``. The best peaks
-    are then fitted to the full picture's edges. A score is the share of the outline that has a
-    parallel edge within 1.5 pixels. ``angles=(0, 0), scales=(1, 1)`` is Ballard's plain transform.
-    A match is dropped if most of its edges belong to better ones.
+    An edge at ``p`` votes for ``p + s R(a) r`` at each angle ``a`` and scale ``s``. The peaks are
+    then fitted to the full picture's edges. ``angles=(0, 0), scales=(1, 1)`` is Ballard's plain
+    transform. Of the equal poses of a symmetric shape, the least turned is reported.
 
     Parameters
     ----------
-    template, image : path, PIL image or array
-        Every edge of the template counts, so crop it to the shape with a little plain margin.
+    template : path, PIL image or array
+        Every edge counts, so crop it to the shape with a little plain margin, or make the rest
+        transparent.
     angles : (float, float), default (-180, 180)
         The range of rotations in degrees, counter-clockwise as seen.
     scales : (float, float), default (0.75, 1.35)
         The range of sizes, as factors of the template's.
-    threshold : float, default 0.6
-        The lowest score to report.
-    max_matches : int, optional
-        Keep only so many of the best. Default: all that reach the threshold.
-    jobs : int, optional
-        Threads. Default: the cores available to the process.
-
-    Returns
-    -------
-    Matches
 
     References
     ----------
@@ -73,108 +50,120 @@ def match_shape(
     Examples
     --------
     >>> bar = np.pad(np.ones((20, 40)), 8)
-    >>> pw.match_shape(bar, np.pad(bar, 30), angles=(-20, 20))[0].points.round()
-    array([[58., 48.]])
+    >>> matcher = pw.ShapeMatcher(bar)
+    >>> [len(matcher.match(np.tile(bar, (rows, 2)))) for rows in (1, 3)]
+    [2, 6]
     """
-    check_angles(angles)
-    check_request(scales, threshold, max_matches)
-    pattern = _grey(template)
-    outline, middle = _trace(pattern)
-    centre = np.divide(pattern.size, 2) - middle
-    box = bounds(outline.fine[None, :, :2] - centre)[0]
-    box += 0.1 * outline.radius * np.array([-1, -1, 1, 1])  # so that a thin shape has an area
-    search = PoseSearch(outline, _grey(image), angles, scales, threshold, jobs)
-    return _matches(search, complex(*centre), pattern.size, box, max_iou=0.5)[:max_matches]
+
+    def __init__(
+        self,
+        template: ImageLike,
+        *,
+        angles: tuple[float, float] = (-180, 180),
+        scales: tuple[float, float] = (0.75, 1.35),
+    ) -> None:
+        check_angles(angles)
+        check_scales(scales)
+        picture = TemplatePicture(template)
+        self._size = picture.size
+        self._shape = trace(picture)
+        count = max(math.ceil(math.log(scales[1] / scales[0], _BAND)), 1)
+        bands = pairwise(np.geomspace(*scales, count + 1).tolist())
+        radians = -math.radians(angles[1]), -math.radians(angles[0])
+        self._searches = [PoseSearch(self._shape, radians, band) for band in bands]
+
+    def match(
+        self,
+        image: ImageLike,
+        *,
+        threshold: float = USUAL_THRESHOLD,
+        max_matches: int | None = None,
+        region: Sequence[float] | None = None,
+        jobs: int | None = None,
+    ) -> Matches:
+        """Find every place where the template appears, light on dark or dark on light.
+
+        Parameters
+        ----------
+        image : path, PIL image or array
+        threshold : float, default 0.6
+            The lowest score to report. 1 is the whole outline, and 0.6 a little more of it than
+            clutter explains by chance.
+        max_matches : int, optional
+            Keep only so many of the best. Default: all that reach the threshold.
+        region : (x0, y0, x1, y1), optional
+            Search this part of the picture alone.
+        jobs : int, optional
+            Threads. Default: the cores available to the process.
+
+        Returns
+        -------
+        Matches
+
+        Examples
+        --------
+        >>> bar = np.pad(np.ones((20, 40)), 8)
+        >>> pw.ShapeMatcher(bar).match(np.pad(bar, 30)).points.round()
+        array([[58., 48.]])
+        """
+        check_request(threshold, max_matches)
+        shape = self._shape
+        planes, corner = searched_planes(image, region)
+        source = EdgeSource.of(as_grey(planes))
+        largest = math.hypot(*source.picture.size) / shape.fine.radius
+        first, *others = self._searches
+        searches = [first, *(search for search in others if search.scales[0] < largest)]
+        tiles = [(search, tile) for search in searches for tile in search.tiles(source)]
+        jobs_a_tile = max(count_jobs(jobs) // len(tiles), 1)
+        found = Sightings.join(
+            list(
+                parallel_map(lambda task: task[0].search(source, task[1], jobs_a_tile), tiles, jobs)
+            )
+        )
+        correlations, colour_gaps = shape.appearance.compare(planes, found.poses)
+        likeness = 1 - _TONE_COST * (1 - np.abs(correlations))
+        rows, scores = judge(found, shape.fine, shape.footprint, likeness)
+        scores = preferring_colour(scores, colour_gaps[rows], USUAL_THRESHOLD)
+        poses = found.poses[rows]
+        centres = placed((np.divide(self._size, 2) - shape.middle)[None], poses)[:, 0]
+        points = np.column_stack([centres.real, centres.imag])
+        degrees = wrapped(-np.degrees(poses[:, 2]))
+        matches = Matches(points, degrees, np.exp(poses[:, 3]), scores, self._size)
+        return matches._best(threshold, max_matches, corner)
 
 
-def find_circles(
+def match_shape(
+    template: ImageLike,
     image: ImageLike,
-    radii: tuple[float, float],
     *,
-    threshold: float = 0.6,
+    angles: tuple[float, float] = (-180, 180),
+    scales: tuple[float, float] = (0.75, 1.35),
+    threshold: float = USUAL_THRESHOLD,
     max_matches: int | None = None,
+    region: Sequence[float] | None = None,
     jobs: int | None = None,
 ) -> Matches:
-    """The Hough transform for circles: each edge votes a radius along its normal, both ways.
-
-    The matches' ``scales`` are the radii in pixels, and their scores the share of the circle found.
+    """Find a template's edges in one picture. For many pictures, keep a `ShapeMatcher`.
 
     Parameters
     ----------
-    image : path, PIL image or array
-    radii : (float, float)
-        The smallest and the largest, in pixels.
-    threshold : float, default 0.6
-        The lowest score to report.
-    max_matches : int, optional
-        Keep only so many of the best. Default: all that reach the threshold.
-    jobs : int, optional
-        Threads. Default: the cores available to the process.
+    template, image : path, PIL image or array
+    angles, scales : (float, float), default (-180, 180) and (0.75, 1.35)
+        As for `ShapeMatcher`.
+    threshold, max_matches, region, jobs
+        As for `ShapeMatcher.match`.
 
     Returns
     -------
     Matches
 
-    References
-    ----------
-    Kimme, Ballard and Sklansky, "Finding Circles by an Array of Accumulators", CACM 18(2), 1975.
-
     Examples
     --------
-    >>> disc = np.hypot(*(np.indices((80, 80)) - 39.5)) < 20
-    >>> pw.find_circles(disc, (10, 30)).scales.round()
-    array([20.])
+    >>> bar = np.pad(np.ones((20, 40)), 8)
+    >>> pw.match_shape(bar, np.pad(bar, 30), angles=(-20, 20))[0].points.round()
+    array([[58., 48.]])
     """
-    require(
-        np.shape(radii) == (2,) and 3 <= radii[0] <= radii[1],
-        f"radii is {radii}, but two of 3 px or more are needed, the smaller first.",
+    matcher = ShapeMatcher(template, angles=angles, scales=scales)
+    return matcher.match(
+        image, threshold=threshold, max_matches=max_matches, region=region, jobs=jobs
     )
-    check_request(radii, threshold, max_matches)
-    turn = np.linspace(0, 2 * np.pi, 2 * VOTING_POINTS, endpoint=False)
-    ring = np.column_stack([np.cos(turn), np.sin(turn)] * 2).astype(np.float32)
-    search = PoseSearch(ShapeOutline(ring, ring), _grey(image), (0, 0), radii, threshold, jobs)
-    return _matches(search, 0, (2, 2), np.array([-1.0, -1, 1, 1]), max_iou=0.6)[:max_matches]
-
-
-def _grey(image: ImageLike) -> Octaves:
-    return Octaves(as_grey(as_image(image))[None])
-
-
-def _matches(
-    search: PoseSearch, centre: complex, size: tuple[int, int], box: Doubles, max_iou: float
-) -> Matches:
-    """``centre`` is the template's, from the outline's middle. ``box`` bounds the shape."""
-    poses, scores, (edges, zoom) = search.run()
-    scales = np.exp(poses[:, 3])
-    shifts = scales * np.exp(1j * poses[:, 2]) * centre
-    points = poses[:, :2] + np.column_stack([shifts.real, shifts.imag])
-    degrees = 180 - (180 + np.degrees(poses[:, 2])) % 360
-    matches = Matches(points, degrees, scales, scores, size)
-    rows = matches._distinct_rows(box, max_iou)
-    kept = unexplained(search.outline.fine, zoom_poses(poses[rows], zoom), scores[rows], edges)
-    return matches[rows[kept]]
-
-
-def _edge_rows(template: Octaves, zoom: float) -> Floats:
-    level = ZoomedEdges.of(template, min(zoom, 1), contrast=_TEMPLATE_CONTRAST)
-    rows = level.edges.rows
-    rows[:, :2] /= level.zoom
-    return rows
-
-
-def _trace(template: Octaves) -> tuple[ShapeOutline, Doubles]:
-    """The template's outline, and where its middle lies."""
-    fine = _edge_rows(template, 2 * FINE_RADIUS / min(template.width, template.height))
-    require(
-        len(fine) >= _MIN_POINTS,
-        "The template has next to no edges. It needs a shape that stands out from its background, "
-        "with a few pixels of margin.",
-    )
-    middle = (fine[:, :2].min(axis=0) + fine[:, :2].max(axis=0)) / 2
-    radius = np.linalg.norm(fine[:, :2] - middle, axis=1).max()
-    coarse = _edge_rows(template, COARSE_RADIUS / radius)
-    if len(coarse) < _MIN_POINTS:
-        coarse = fine.copy()
-    fine[:, :2] -= middle
-    coarse[:, :2] -= middle
-    return ShapeOutline(thinned(fine, _FINE_POINTS), coarse), middle.astype(np.float64)

@@ -1,15 +1,16 @@
 """The result of matching a template."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from partwise.core.arrays import Doubles, Ints
-from partwise.core.boxes import around, bounds, centres, clip, rotation, sizes, turned_corners
+from partwise.core.arrays import Doubles, Floats
+from partwise.core.boxes import around, bounds, clip, turned_corners
 from partwise.core.detections import Detections
 from partwise.core.errors import require
-from partwise.search.suppression import suppress
+from partwise.detect.region import searched_part
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +49,11 @@ class Matches:
             self.points[rows], self.angles[rows], self.scales[rows], self.scores[rows], self.size
         )
 
-    def _distinct_rows(self, box: Doubles, max_iou: float) -> Ints:
-        """Suppress overlapping matches. ``box`` bounds the shape about the template's centre."""
-        scales = self.scales[:, None]
-        middles = self.points + scales * (rotation(self.angles) @ centres(box))
-        boxes = around(middles, scales * sizes(box))
-        return suppress(boxes, self.scores, iou=max_iou, angles=self.angles)
+    def _best(self, threshold: float, max_matches: int | None, corner: tuple[int, int]) -> Self:
+        """In the whole picture, given the corner of the part that was searched."""
+        order = np.argsort(-self.scores, kind="stable")
+        moved = replace(self, points=self.points + corner)
+        return moved[order[self.scores[order] >= threshold][:max_matches]]
 
     def as_rows(self) -> list[dict[str, float]]:
         """One dict of ``x, y, angle, scale, score`` for each match.
@@ -97,11 +97,20 @@ class Matches:
         return Detections(boxes, self.scores, np.full(len(self), "match"), self.angles, points)
 
 
-def check_request(scales: tuple[float, float], threshold: float, max_matches: int | None) -> None:
+def searched_planes(image: Any, region: Sequence[float] | None) -> tuple[Floats, tuple[int, int]]:
+    """A picture or a part of it, and that part's corner."""
+    picture, corner, _ = searched_part(getattr(image, "image", image), region)
+    return picture.planes, corner
+
+
+def check_scales(scales: tuple[float, float]) -> None:
     require(
         np.shape(scales) == (2,) and 0.01 <= scales[0] <= scales[1] <= 1e4,
         f"scales is {scales}, but two factors of at least 0.01 are needed, the smaller first.",
     )
+
+
+def check_request(threshold: float, max_matches: int | None) -> None:
     require(0 <= threshold <= 1, f"The threshold is {threshold}, but scores lie in 0..1.")
     require(
         max_matches is None or max_matches >= 1,
