@@ -30,7 +30,8 @@ class KernelCache(FunctionCache):
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(signature, target_context)
+            # Numba's own method first loads all that compiling needs, which takes half a second.
+            return self._load_overload(signature, target_context)
         except Exception:  # unpickling a damaged file can raise anything
             with suppress(OSError):
                 self.flush()  # an empty index, so that the next save mends the cache

@@ -117,7 +117,8 @@ def colour_and_opacity(image: ImageLike) -> tuple[Floats, Floats | None]:
     values = np.asarray(np.atleast_3d(decoded)).transpose(2, 0, 1)
     if len(values) not in (2, 4) or isinstance(decoded, Channels) or not np.ptp(1.0 * values[-1]):
         return as_image(decoded), None
-    return Planes(values[:-1], choose_scale(values[:-1])).whole(), _scaled_opacity(values[-1]) / 255
+    opacity = _scaled_opacity(values[-1]) / np.float32(255)
+    return Planes(values[:-1], choose_scale(values[:-1])).whole(), opacity
 
 
 def stored_values(image: ImageLike) -> NDArray[Any]:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from partwise.network import messages
+
 _OPSET = 17
 _IR_VERSION = 8  # the oldest that has this opset, so that older runtimes read the file too
 
@@ -45,10 +47,10 @@ class Tensor:
         return self.op("And", other)
 
     def as_floats(self) -> "Tensor":
-        return self.op("Cast", to=1)
+        return self.op("Cast", to=messages.FLOAT)
 
     def as_ints(self) -> "Tensor":
-        return self.op("Cast", to=7)
+        return self.op("Cast", to=messages.INT64)
 
     def columns(self, start: int, stop: int) -> "Tensor":
         """``self[..., start:stop]``"""
@@ -66,16 +68,13 @@ class Graph:
     """An ONNX graph under construction."""
 
     def __init__(self) -> None:
-        import onnx
-
-        self._onnx = onnx
-        self._model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="partwise")
+        self._model = messages.new_model(ir_version=_IR_VERSION, producer_name="partwise")
         self._model.opset_import.add(version=_OPSET)
         self._model.graph.name = "partwise"
         self._shared: dict[int, tuple[Any, Tensor]] = {}
 
     def input(self, name: str, *shape: int | str) -> Tensor:
-        self._model.graph.input.append(self._onnx.helper.make_tensor_value_info(name, 1, shape))
+        messages.add_input(self._model.graph, name, shape)
         return Tensor(self, name)
 
     def constant(self, value: Any) -> Tensor:
@@ -83,10 +82,8 @@ class Graph:
         if isinstance(value, Tensor):
             return value
         if id(value) not in self._shared:
-            array = np.asarray(value)
-            array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
             name = f"constant{len(self._shared)}"
-            self._model.graph.initializer.append(self._onnx.numpy_helper.from_array(array, name))
+            messages.add_constant(self._model.graph, name, np.asarray(value))
             self._shared[id(value)] = value, Tensor(self, name)
         return self._shared[id(value)][1]
 
@@ -94,17 +91,16 @@ class Graph:
         """None leaves out an optional input."""
         names = ["" if value is None else self.constant(value).name for value in inputs]
         result = f"{kind}{len(self._model.graph.node)}"
-        node = self._onnx.helper.make_node(kind, names, [result], **attributes)
-        self._model.graph.node.append(node)
+        messages.add_node(self._model.graph, kind, names, result, **attributes)
         return Tensor(self, result)
 
     def finish(self, outputs: Mapping[str, Tensor], notes: Mapping[str, str] | None = None) -> Any:
         """The ONNX model with these outputs, whose types the runtime infers."""
         for name, tensor in outputs.items():
-            node = self._onnx.helper.make_node("Identity", [tensor.name], [name])
-            self._model.graph.node.append(node)
+            messages.add_node(self._model.graph, "Identity", [tensor.name], name)
             self._model.graph.output.add(name=name)
-        self._onnx.helper.set_model_props(self._model, dict(notes or {}))
+        for key, note in (notes or {}).items():
+            self._model.metadata_props.add(key=key, value=note)
         return self._model
 
 

@@ -161,7 +161,16 @@ def align(
     def improve(rows: Ints) -> None:
         batch, found = poses[rows], np.zeros((len(rows), count), np.int8)
         scratch = np.empty(20), np.empty(count)
-        _align(outline.points, outline.neighbours, *edges[:2], *settings, *scratch, batch, found)
+        _align(
+            outline.points,
+            outline.neighbours,
+            edges.rows,
+            edges.lookup,
+            *settings,
+            *scratch,
+            batch,
+            found,
+        )
         fitted[rows], signs[rows] = batch, found
 
     # Poses that lie near each other read the same edges from the cache.

@@ -34,7 +34,7 @@ class Appearance:
         rows = points.imag.astype(int).clip(0, planes.shape[1] - 1)
         columns = points.real.astype(int).clip(0, planes.shape[2] - 1)
         values = planes[:, rows, columns]
-        correlations = _standardised(as_grey(values)) @ self._tones
+        correlations = (_standardised(as_grey(values)) @ self._tones).astype(float)
         if self._chroma is None or len(planes) != 3:
             return correlations, np.zeros(len(poses))
         found = np.tensordot(_OPPONENTS, values[..., self._opaque], 1)

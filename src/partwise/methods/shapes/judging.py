@@ -1,8 +1,8 @@
 """From fitted poses to matches: what hides an outline, what else explains it, and what is left.
 
-A share ``s`` of an outline is enough from ``needed = c + 0.7 (1 - c) p`` on. Here ``p`` is the share
-that the surroundings explain beside the pose, and ``c`` falls as the outline has more pieces. The
-score is 0.6 at that share, and runs straight from there to 0 and to 1.
+A share ``s`` of an outline is enough from ``needed = c + 0.7 (1 - c) p`` on. Here ``p`` is the
+share that the surroundings explain beside the pose, and ``c`` falls as the outline has more pieces.
+The score is 0.6 at that share, and runs straight from there to 0 and to 1.
 """
 
 import math
@@ -64,9 +64,6 @@ class Sightings(NamedTuple):
     def join(cls, parts: Sequence["Sightings"]) -> Self:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def take(self, rows: Ints | Bools) -> "Sightings":
-        return Sightings(*(column[rows] for column in self))
-
 
 @kernel
 def _look_up(
@@ -119,7 +116,7 @@ def needed_share(outline: Outline, chances: Floats | float = 0.0) -> Floats:
     return np.asarray(alone + (1 - alone) * _CHANCE_WEIGHT * chances)
 
 
-def as_scores(shares: Floats, needed: Floats) -> Doubles:
+def as_scores(shares: Doubles, needed: Floats) -> Doubles:
     above = USUAL_THRESHOLD + (1 - USUAL_THRESHOLD) * (shares - needed) / (1 - needed)
     return (
         np.where(shares < needed, USUAL_THRESHOLD * shares / needed, above).clip(0, 1).astype(float)

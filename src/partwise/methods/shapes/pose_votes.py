@@ -114,9 +114,9 @@ class RTable:
         full = _FULL_VOTE * offsets.shape[1]
         peaks, heights = strongest(votes, least_share * full)
         column, row = (peaks[:, :2].clip(0, [columns - 1, rows - 1]).astype(int) + 1).T
-        scale = peaks[:, 2].astype(int)
+        plane = peaks[:, 2].astype(int)
         poses = self._poses.reshape(self._scales, -1, 4)[
-            scale, winners[scale, row, column].astype(int)
+            plane, winners[plane, row, column].astype(int)
         ]
         poses[:, :2] = _BIN * peaks[:, :2] - (_BIN - 1) / 2
         return poses, heights / full

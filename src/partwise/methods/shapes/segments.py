@@ -116,6 +116,8 @@ def trace_segments(
     """Rows of ``x0, y0, x1, y1, votes``, from rows of ``rho, theta``. It erases what they take."""
     reach = width / 2
     first_reach = _ON_THE_LINE * max(rho_step, 1)
-    hits = np.empty((max(marks.shape) * (2 * math.ceil(max(1.5 * reach, first_reach)) + 2), 2), np.int64)
+    hits = np.empty(
+        (max(marks.shape) * (2 * math.ceil(max(1.5 * reach, first_reach)) + 2), 2), np.int64
+    )
     segments = np.empty((len(peaks), 5))
     return segments[: _trace(marks, peaks, least, reach, first_reach, hits, segments)]

@@ -59,16 +59,16 @@ def trace(template: TemplatePicture) -> TracedShape:
     coarse_rows = _rows(template, _edges(source, coarse_zoom), required=False)
     if len(coarse_rows) < _MIN_POINTS:
         coarse_rows = rows
-    shift = np.float32([*middle, 0, 0])
+    shift = np.array([*middle, 0, 0], np.float32)
     fine = Outline.of(rows - shift, _FINE_POINTS, zoom)
     coarse = Outline.of(coarse_rows - shift, _VOTING_POINTS, coarse_zoom)
     middle = middle.astype(np.float64)
     footprint = _footprint(rows, level, middle)
     breadth = np.ptp(rows[:, :2] @ np.linalg.eigh(np.cov(rows[:, :2].T))[1][:, 0])
-    near = Octaves(footprint.to_inside[None]).resize(
-        1 / zoom, *template.size[::-1], *(round(-side / zoom) for side in level.corner)
-    )[0]
-    appearance = Appearance(template, near <= _SURROUNDINGS * radius * zoom, middle)
+    width, height = template.size
+    left, top = (round(-side / zoom) for side in level.corner)
+    (to_inside,) = Octaves(footprint.to_inside[None]).resize(1 / zoom, height, width, left, top)
+    appearance = Appearance(template, to_inside <= _SURROUNDINGS * radius * zoom, middle)
     symmetry = find_symmetry(fine, level, middle)
     return TracedShape(fine, coarse, middle, zoom, float(breadth), symmetry, footprint, appearance)
 
