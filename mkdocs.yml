@@ -47,6 +47,7 @@ nav:
       - lessons.md
   - Use it on your data:
       - commands.md
+      - counting.md
       - python.md
       - pictures.md
       - formats.md

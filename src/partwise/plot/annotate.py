@@ -27,6 +27,7 @@ _SIZES_A_LINE = 30  # an object's size over its line's width, at the least
 _RING = 0.3  # the radius of a dot's mark, in nominal sizes
 _TINT = 30  # the opacity inside a mask, of 255
 _CAPTION_SHARE = 0.4  # of the objects' area, that their captions may have
+_MOST_CAPTIONS = 20  # more are not read, unless they tell tracks apart
 _MOST_COVERED = 0.08  # and of the picture's
 JPEG_SUFFIXES = (".jpg", ".jpeg")
 
@@ -120,7 +121,7 @@ def _draw_captions(
     pen = ImageDraw.Draw(picture)
     height = font.size + 4
     room = min(_CAPTION_SHARE * areas(found.boxes).sum(), _MOST_COVERED * math.prod(picture.size))
-    if len(found) * height**2 > room and found.ids is None:
+    if len(found) > _MOST_CAPTIONS and found.ids is None:
         return
     captions = [_caption(found, index) for index in range(len(found))]
     if height * sum(map(font.getlength, captions)) > room:

@@ -20,6 +20,7 @@ TOLERANCE = 1.5  # pixels between the outline and an edge that counts as found
 
 _PARALLEL = math.cos(math.radians(20))
 _SMOOTH = 0.3  # of the reach, between the residuals of neighbours on one edge
+_SMOOTH_IF_SLACK = 0.5
 _OTHER_POLARITY = 100.0  # is added to such a residual
 _BATCH = 512  # poses
 _STRIP = 64  # pixels in the strips by which poses are sorted
@@ -81,6 +82,7 @@ def _align(
     reaches: Doubles,
     limits: Doubles,
     least_share: float,
+    slack: float,
     system: Doubles,
     residuals: Doubles,
     poses: Doubles,
@@ -96,6 +98,7 @@ def _align(
                 math.exp(peek(poses, 4 * k + 3)),
             )
             cosine, sine = math.cos(peek(poses, 4 * k + 2)), math.sin(peek(poses, 4 * k + 2))
+            reach = peek(reaches, number) * max(slack * scale / TOLERANCE, 1)
             is_last = number == len(reaches) - 1
             for at in range(20):
                 poke(system, at, 0.0)
@@ -106,7 +109,7 @@ def _align(
                 qx, qy = peek(outline, 4 * i + 2), peek(outline, 4 * i + 3)
                 u, v = scale * (cosine * px - sine * py), scale * (sine * px + cosine * py)
                 nx, ny = cosine * qx - sine * qy, sine * qx + cosine * qy
-                residual = _residual(edges, index, x0 + u, y0 + v, nx, ny, peek(reaches, number))
+                residual = _residual(edges, index, x0 + u, y0 + v, nx, ny, reach)
                 poke(residuals, i, residual)
                 power += u * u + v * v
                 if np.isnan(residual):
@@ -125,7 +128,7 @@ def _align(
                     close = 0
                     for j in range(NEIGHBOURS * i, NEIGHBOURS * (i + 1)):
                         gap = peek(residuals, i) - peek(residuals, peek(neighbours, j))
-                        close += abs(gap) < _SMOOTH * peek(reaches, number)
+                        close += abs(gap) < (_SMOOTH_IF_SLACK if slack else _SMOOTH) * reach
                     sign = -1 if peek(residuals, i) > _OTHER_POLARITY / 2 else 1
                     poke(signs, k * count + i, sign * (close >= NEIGHBOURS // 2))
                 break
@@ -154,7 +157,12 @@ def align(
     found, once less than ``least_share`` of the points has one in reach.
     """
     count = len(outline.points)
-    settings = np.array(reaches, np.float64), np.ascontiguousarray(limits), float(least_share)
+    settings = (
+        np.array(reaches, np.float64),
+        np.ascontiguousarray(limits),
+        float(least_share),
+        outline.slack,
+    )
     fitted = np.empty((len(poses), 4))
     signs = np.empty((len(poses), count), np.int8)
 

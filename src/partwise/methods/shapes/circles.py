@@ -36,6 +36,7 @@ _BINS_A_RADIUS = 7
 _CROWD_BLUR = 3.0  # bins
 _CLUTTER_MARGIN = 0.3  # times the root of the votes around a peak
 _STRIP = 8  # pixels of a row, by which its edges are indexed
+_REACHES = 2 * TOLERANCE, TOLERANCE, TOLERANCE, TOLERANCE  # of the rounds of the fit
 _POINTS = 48  # of the outline
 _USUAL_RADIUS = 20  # pixels, at which the outline's pieces are counted
 _CENTRE_BLUR = 0.8  # bins
@@ -137,7 +138,7 @@ def _unit_circle() -> tuple[Outline, Footprint]:
     radius, middle = 64, 128  # of the maps
     beyond = np.hypot(*(np.indices((2 * middle, 2 * middle), np.float32) + 0.5 - middle)) - radius
     footprint = Footprint(np.abs(beyond), beyond.clip(0), np.array([middle, middle, radius], float))
-    return Outline.of(ring, _POINTS, _USUAL_RADIUS), footprint
+    return Outline.of(ring, _POINTS, _USUAL_RADIUS).loosened(), footprint
 
 
 def _centres(edges: Edges, least: float, most: float) -> Doubles:
@@ -169,7 +170,7 @@ def _search(source: EdgeSource, task: tuple[tuple[float, float], Piece]) -> Sigh
     level = source.edges(tile.box, zoom, round(float(np.interp(zoom * radii[0], *_SIGMAS)), 1))
     starts = level.outward(_start_poses(level.edges, *(level.zoom * radius for radius in radii)))
     limits = pose_limits((0, 0), radii)
-    poses, signs = level.fit(outline, starts, (TOLERANCE, 1, TOLERANCE), limits, LEAST_SHARE)
+    poses, signs = level.fit(outline, starts, _REACHES, limits, LEAST_SHARE)
     kept = (outline.shares(signs) >= LEAST_SHARE) & in_tile(poses, tile, source.picture.size)
     return Sightings.at(outline, poses[kept], signs[kept], level)
 

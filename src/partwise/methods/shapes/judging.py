@@ -52,13 +52,12 @@ class Sightings(NamedTuple):
     @classmethod
     def at(cls, outline: Outline, poses: Doubles, signs: Signs, level: ZoomedEdges) -> Self:
         beside = np.repeat(poses, len(_BESIDE), axis=0)
-        beside[:, :2] += np.tile(_BESIDE / level.zoom, (len(poses), 1))
+        pixels = np.maximum(1 / level.zoom, outline.slack * np.exp(poses[:, 3]) / TOLERANCE)
+        beside[:, :2] += (pixels[:, None, None] * _BESIDE).reshape(-1, 2)
         _, stray = level.fit(outline, beside, [TOLERANCE], pose_limits((0, 0), (1, 1)))
         # A straight or round edge also fits itself a little further along, which is no clutter.
         chances = (np.abs(stray) @ outline.weights).reshape(-1, len(_BESIDE)).min(axis=1)
-        return cls(
-            poses, signs, chances, np.full(len(poses), max(1 / level.zoom, 1)), np.zeros(len(poses))
-        )
+        return cls(poses, signs, chances, np.maximum(pixels, 1), np.zeros(len(poses)))
 
     @classmethod
     def join(cls, parts: Sequence["Sightings"]) -> Self:

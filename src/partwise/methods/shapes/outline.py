@@ -12,6 +12,7 @@ Signs = NDArray[np.int8]  # for each pose and point: 1, -1 for the other polarit
 _ON_A_LINE = 1.5  # pixels, up to which two points lie on one straight edge
 _ALONG_A_LINE = 0.94  # and the least cosine between their normals
 _LEAST_RUN = 8  # pixels of such an edge, under which all points weigh the same
+_OUT_OF_ROUND = 0.06  # of the radius
 _OTHER_POLARITY_CREDIT = 0.5
 
 
@@ -20,12 +21,15 @@ class Outline(NamedTuple):
 
     One straight edge of any clutter explains all the points along it, so those weigh less, by the
     root of their number. ``pieces`` is about how many such edges it takes to explain the whole.
+    ``slack`` is how far an edge may lie off, in the template's pixels, even where that is many of
+    the picture's.
     """
 
     points: Floats
     weights: Floats
     neighbours: Ints
     pieces: float
+    slack: float = 0.0
 
     @classmethod
     def of(cls, rows: Floats, count: int, zoom: float) -> Self:
@@ -53,6 +57,10 @@ class Outline(NamedTuple):
             np.linalg.norm(self.points[:, :2], axis=1, keepdims=True) + 1e-6
         )
         return abs(float((outward * self.points[:, 2:]).sum(axis=1).mean()))
+
+    def loosened(self) -> "Outline":
+        """A round outline has no detail to lose, and coins and pipes are never quite round."""
+        return self._replace(slack=_OUT_OF_ROUND * self.radius)
 
     def shares(self, signs: Signs) -> Floats:
         """Of the outline that was found. Either polarity will do, but a mix of both is doubtful."""

@@ -70,6 +70,7 @@ def trace(template: TemplatePicture) -> TracedShape:
     (to_inside,) = Octaves(footprint.to_inside[None]).resize(1 / zoom, height, width, left, top)
     appearance = Appearance(template, to_inside <= _SURROUNDINGS * radius * zoom, middle)
     symmetry = find_symmetry(fine, level, middle)
+    fine = fine.loosened() if symmetry.is_round else fine
     return TracedShape(fine, coarse, middle, zoom, float(breadth), symmetry, footprint, appearance)
 
 
