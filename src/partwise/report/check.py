@@ -30,7 +30,7 @@ _COSTS = {
 }
 # The time of votes follows the pictures between two counts of them, and is level beyond those.
 _VOTES_PICTURES = 20, 50
-_VOTES_SECONDS = 40, 80
+_VOTES_SECONDS = 45, 85
 _VOTES_MEGABYTES = 900
 _KEPT_CELLS = 2.5  # million, beyond which the cache of features grows no more
 _MOST_SHAPES = 6  # beyond which the cache of examples grows no more

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 
 _VIEWS_A_PICTURE = 36
 _VIEWS_RANGE = 1024, 2048  # in all
+_VIEWS_FOR_ANGLES = 1.5  # times as many, where the head learns every angle
 _FIXED_COST = 0.3  # the share of a usual view's time that a smaller one does not save
 _VIEWS_A_ROUND = 128  # of three bands; it bounds the memory
 _LEAST_ROUNDS = 8  # so that calibration falls late in training
@@ -94,7 +95,7 @@ def train_votes(settings: "VotingDetector", dataset: Dataset, jobs: int | None) 
         _shape_of_boxes(planner),
     )
 
-    usual_views = settings.views or int(np.clip(_VIEWS_A_PICTURE * len(samples), *_VIEWS_RANGE))
+    usual_views = settings.views or _count_views(len(samples), planner.turned)
     views = round(usual_views / (_FIXED_COST + (1 - _FIXED_COST) * planner.view_area))
     rounds = max(math.ceil(views * supply.groups / _VIEWS_A_ROUND), _LEAST_ROUNDS)
     rates = np.minimum(np.linspace(1, 0, rounds + 1) / (1 - _FULL_RATE), 1).tolist()
@@ -139,6 +140,11 @@ def train_votes(settings: "VotingDetector", dataset: Dataset, jobs: int | None) 
     rules = [rule] * len(classes)
     suspects = list_suspects(tried, classes, rules, by_class) if tried else []
     return TrainedVotes(voter, classes, rules, thresholds, suspects, _turning(planner))
+
+
+def _count_views(pictures: int, turned: bool) -> int:
+    views = np.clip(_VIEWS_A_PICTURE * pictures, *_VIEWS_RANGE)
+    return int(views * _VIEWS_FOR_ANGLES if turned else views)
 
 
 def _plan_crops(settings: "VotingDetector", samples: list[Sample], turned: bool) -> CropPlanner:
