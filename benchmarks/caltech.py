@@ -66,7 +66,7 @@ def pasted(data: Path, name: str, numbers: np.ndarray, backgrounds: list[pw.Samp
     for number in numbers:
         points, picture = corners[number].reshape(4, 2), Image.open(paths[number]).convert("L")
         zoom = WIDTH / picture.width / (1 - 2 * _FRAME) * np.exp(rng.uniform(-0.3, 0.3))
-        cut = picture.crop((*points.min(axis=0), *points.max(axis=0)))
+        cut = picture.crop(points.min(axis=0).tolist() + points.max(axis=0).tolist())
         size = np.maximum(np.round(np.multiply(cut.size, zoom)).astype(int), 1)
         scene = Image.fromarray(backgrounds[rng.integers(len(backgrounds))].image).resize(
             tuple(2 * size)

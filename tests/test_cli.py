@@ -78,7 +78,7 @@ def test_rows_and_drawings(run, tmp_path, two_flags):
     }
     changed = (np.array(Image.open("photos/out/a.png")) != two_flags.image).any(axis=2)
     assert changed[60, 15:25].any()
-    assert not changed[145:].any()
+    assert not changed[145:, 80:].any()  # the legend lies to the left
 
 
 def test_negative_angles(run):
@@ -163,7 +163,7 @@ def test_training_goes_on_without_bad_pictures(run, tmp_path, training_set, two_
         ("detect flag.pw photos -o set --format voc --draw set/drawn", "to themselves"),
         ("detect flag.pw photos --images photos", "annotation file"),
         ("detect photos photos", "a folder, not a model"),
-        ("train photos/a.png --motion -o new.pw", "this is a file, but --motion needs a folder"),
+        ("train photos/a.png --motion -o new.pw", "--motion needs a video"),
         ("train photos --motion --split train -o new.pw", "takes no --split"),
         ("train photos -o new.pw --method gist --no-mirror", "for detectors"),
         ("train photos -o new.pw --mirror --set mirror=false", "given twice"),

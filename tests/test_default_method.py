@@ -99,14 +99,13 @@ def test_options_reach_the_method(chosen):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("labels.json --method dpm --rotate any", "--method dpm takes no --rotate"),
         ("labels.json --method hog --network weights", "--method hog takes no --network"),
-        ("labels.json --set parts=6 --rotate any", "--method dpm takes no --rotate"),
+        ("labels.json --set parts=6 --network weights", "--method dpm takes no --network"),
         ("labels.json --method votes --published", "takes no --published"),
         ("labels.json --method votes --features hog31", "no setting 'features'"),
         ("labels.json --set view=64", "--method votes has no setting 'view'"),
         ("labels.json --rotate half", "'half'"),
-        ("classes --rotate any", "--rotate is for --method votes"),
+        ("classes --rotate any", "--rotate is for detectors"),
         ("labels.json --network weights", "its SHA-256 is not"),
         ("labels.json --network images", "no such file"),
     ],

@@ -99,7 +99,8 @@ def test_several_classes_and_many_bands(votes, compare, two_flags, rng):
     votes.rules_ = [votes.rules_[0], replace(votes.rules_[0], shift=2.0)]
     means, gains = rng.random((2, 2, DEPTH), np.float32)
     weights = rng.normal(size=(count_features(2), 3)).astype(np.float16)
-    weights[-38:, 1] = 50 * np.arange(-17, 21)  # the second class is the larger
+    sizes = count_features(0)
+    weights[-sizes:, 1] = 50 * (np.arange(sizes) - 13.5)  # the second class is over 40 px
     look = SecondLook(32, means, gains, weights, np.zeros(3, np.float32))
     changed(votes, layers=layers, bands=5, classes=2, outlines=False, look=look)
     pictures = (resized(two_flags, size) for size in [(200, 160), (400, 300)])

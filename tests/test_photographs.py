@@ -27,7 +27,7 @@ def faces_in_scenes(faces, photographs, seed):
     rng, samples = np.random.default_rng(seed), []
     for number, pair in enumerate(faces.reshape(-1, 2, 25, 25)):
         photograph = Image.fromarray(photographs[number % len(photographs)]).convert("L")
-        left, top = rng.integers(np.subtract(photograph.size, (280, 180)))
+        left, top = rng.integers(np.subtract(photograph.size, (280, 180))).tolist()
         picture = photograph.crop((left, top, left + 280, top + 180)).reduce(2)
         boxes = []
         for half, face in enumerate(pair):

@@ -127,3 +127,15 @@ def test_the_command_counts_a_video(model, tmp_path, monkeypatch, capsys):
     ]
     assert main(["train", "road.mp4", "--motion", "--method", "hog", "-o", "moving.pw"]) == 0
     assert "27 road" in capsys.readouterr().err
+
+
+def test_what_enters_where_another_object_left_is_a_new_one():
+    lefts = [*range(540, 626, 6), *range(622, 540, -6)]
+    frames = [pw.Detections([[x, 50, min(x + 36, 640), 86]], [0.9], ["car"]) for x in lefts]
+    tracked = pw.track(frames)
+    assert (tracked[0].ids.tolist(), tracked[-1].ids.tolist()) == ([1], [2])
+
+
+def test_a_whole_object_may_bounce_off_the_border():
+    path = [(x, 50) for x in (*range(570, 630, 2), *range(630, 570, -2))]
+    assert {found.ids[0] for found in pw.track(moving(path))} == {1}

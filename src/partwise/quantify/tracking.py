@@ -3,7 +3,8 @@
 Each track has a Kalman filter of its centre's place and speed. A detection ``z`` suits a track by
 its log likelihood, ``-|z - predicted|^2 / (2 s^2) - 2 log s``, less a cost for another size or
 class. The pairing with the best sum wins. An object that comes back far from where it was expected
-starts a new track, which takes over the old one if its place and its speed both fit.
+starts a new track, which takes over the old one if its place and its speed both fit. An object
+that the border is cutting off cannot jump back, so what enters there is another one.
 
 References
 ----------
@@ -17,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from partwise.core.arrays import Doubles, Ints
+from partwise.core.arrays import Bools, Doubles, Ints
 from partwise.core.boxes import around, centres, intersections, sizes
 from partwise.core.detections import Detections
 from partwise.core.errors import require
@@ -40,6 +41,8 @@ _MOST_SIZE_COST = 4.0  # a half-hidden object is still the same
 _OTHER_CLASS_COST = 4.0
 _UNPROVEN_COST = 2.0  # so that a stray box does not take over an object's track
 _MOST_UNPROVEN_GAP = 6  # frames
+_CUT_OFF = 0.85  # of an object's extent, below which a box at the border is only a piece of it
+_LEAST_EXIT_SPEED = 0.02  # sizes a frame
 _GROWTH, _SHRINKING = 0.5, 0.1  # the shares of a change of size that a track takes over
 
 _TRACK = np.dtype(
@@ -48,6 +51,8 @@ _TRACK = np.dtype(
         ("speed", "f8", 2),
         ("covariance", "f8", (2, 2)),  # of place and speed, in sizes, along either axis
         ("extent", "f8", 2),
+        ("exit", "f8", 2),  # along each axis: 1 or -1 while it leaves the picture, and else 0
+        ("rear", "f8", 2),  # how far its last edge has come in that direction
         ("label", "O"),
         ("serial", "i8"),
         ("seen", "i8"),  # frames in all
@@ -65,6 +70,7 @@ class Tracker:
         self._max_gap = max_gap
         self._min_frames = min_frames
         self._tracks: Any = np.zeros(0, _TRACK)
+        self._bounds = np.array([np.inf, np.inf, -np.inf, -np.inf])  # of all boxes: the border
         self._serials = 0
         self._objects = 0
         self._ids: dict[int, int] = {}  # by serial, for those that were seen often enough
@@ -76,7 +82,10 @@ class Tracker:
         tracks["covariance"] = _MOTION @ tracks["covariance"] @ _MOTION.T + _ACCELERATION**2 * _PUSH
         tracks["unseen"] += 1
         pairs = self._candidates(found).best_pairing()
+        self._note_exits(pairs.left, found.boxes[pairs.right])
         self._correct(pairs.left, found[pairs.right])
+        reached = np.vstack([self._bounds, found.boxes])
+        self._bounds = np.append(reached[:, :2].min(axis=0), reached[:, 2:].max(axis=0))
         serials = np.full(len(found), -1)
         serials[pairs.right] = tracks["serial"][pairs.left]
         self._rejoin()
@@ -116,9 +125,23 @@ class Tracker:
         costs += 2 * np.log(deviation[left] / _PLACE_NOISE)
         costs += _unlikeness(tracks[left], sizes(boxes), found.labels[right])
         costs += _UNPROVEN_COST * (tracks["seen"][left] < self._min_frames)
+        costs[_turn_back(tracks[left], boxes)] = np.inf
         return Overlaps(left, right, _WORTH - costs).where(
             (distance < gate[left]) & (costs < _WORTH)
         )
+
+    def _note_exits(self, rows: Ints, boxes: Doubles) -> None:
+        """Mark the tracks that move outward, with new boxes that the border cuts."""
+        tracks = self._tracks[rows]
+        size = _sizes(tracks)[:, None]
+        heading = np.sign(tracks["speed"]) * (abs(tracks["speed"]) > _LEAST_EXIT_SPEED * size)
+        at_border = abs(boxes - self._bounds) < _PLACE_NOISE * size
+        front_at_border = np.where(heading > 0, at_border[:, 2:], at_border[:, :2])
+        exits = heading * (front_at_border & (sizes(boxes) < _CUT_OFF * tracks["extent"]))
+        rears = _rears(boxes, exits)
+        goes_on = exits * tracks["exit"] > 0
+        self._tracks["rear"][rows] = np.where(goes_on, np.maximum(rears, tracks["rear"]), rears)
+        self._tracks["exit"][rows] = exits
 
     def _correct(self, rows: Ints, found: Detections) -> None:
         tracks = self._tracks[rows]
@@ -158,6 +181,7 @@ class Tracker:
         costs = (gaps * weighted).sum(axis=(1, 2)) + _unlikeness(
             before, after["extent"], after["label"]
         )
+        costs[_turn_back(before, boxes[right])] = np.inf
         pairs = Overlaps(lost[left], new[right], _REJOINING - costs).where(costs < _REJOINING)
         ended, continued, _ = pairs.best_pairing()
         for old, serial in zip(tracks["serial"][ended], tracks["serial"][continued], strict=True):
@@ -188,6 +212,17 @@ def _deviations(tracks: Any) -> Doubles:
 def _gates(tracks: Any, reaches: Doubles) -> Doubles:
     """The predicted boxes, grown on each side by so many sizes."""
     return around(tracks["place"], 2 * (reaches * _sizes(tracks))[:, None] + tracks["extent"])
+
+
+def _rears(boxes: Doubles, exits: Doubles) -> Doubles:
+    return exits * np.where(exits > 0, boxes[:, :2], boxes[:, 2:])
+
+
+def _turn_back(tracks: Any, boxes: Doubles) -> Bools:
+    """Which boxes lie behind where their leaving objects would be, even at half the speed."""
+    progress = tracks["exit"] * tracks["speed"] * tracks["unseen"][:, None] / 2
+    lag = tracks["rear"] + progress - _rears(boxes, tracks["exit"])
+    return (lag > _PLACE_NOISE * _sizes(tracks)[:, None]).any(axis=1)
 
 
 def _unlikeness(tracks: Any, extents: Doubles, labels: Any) -> Doubles:
