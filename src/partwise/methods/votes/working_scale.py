@@ -17,7 +17,8 @@ from partwise.network.mobilenet import LARGEST_STRIDE
 _IDEAL_SIZE = 56  # of the very smallest objects; more gains nothing
 _GOOD_SIZE = 40  # of a small object, if its picture can afford it
 _LEAST_SIZE = 16  # of a small object, whatever its picture then costs
-_LARGEST_SIZE = 170  # a larger object is left to a coarser level
+_LARGEST_SIZE = 105  # a larger object is left to a coarser level
+_LARGEST_WITH_CLASSES = 170  # the same, where details must tell classes apart
 _CHEAP_PICTURE = 300  # the size up to which a picture is kept, even if its objects are large
 _COSTLY_PICTURE = 610  # and up to which it is enlarged for small ones
 _DETAIL = 1.4  # times larger with several classes, which may differ by a detail
@@ -58,6 +59,7 @@ def choose_scale(samples: Sequence[Sample], classes: int) -> WorkingScale:
     smallest, small = np.percentile(object_sides, [2, 10]).tolist()
     small = min(small, 2 * smallest)
     detail = _DETAIL if classes > 1 else 1
+    largest = _LARGEST_WITH_CLASSES if classes > 1 else _LARGEST_SIZE
     affordable = min(_GOOD_SIZE / small, detail * _COSTLY_PICTURE / picture)
     zoom = max(
         affordable,
@@ -67,7 +69,7 @@ def choose_scale(samples: Sequence[Sample], classes: int) -> WorkingScale:
     zoom = min(zoom, MOST_ZOOM)
     sizes = zoom * object_sides
     # Small objects are learned best from many small crops. Coarser levels take the large ones.
-    fairly_large = min(np.percentile(sizes, 75), 0.8 * _LARGEST_SIZE, 2 * zoom * small)
+    fairly_large = min(np.percentile(sizes, 75), 0.8 * largest, 2 * zoom * small)
     elongation = float(np.percentile(longest_sides / object_sides, 75))
     room = max(_CROP_ROOM, _LENGTH_ROOM * elongation)
     crop = LARGEST_STRIDE * round(room * fairly_large / LARGEST_STRIDE)
@@ -75,7 +77,7 @@ def choose_scale(samples: Sequence[Sample], classes: int) -> WorkingScale:
     # Where all objects have about one size, that size tells them from their lookalikes.
     jitter = float(np.clip(np.log(sizes).std(), *_JITTER_RANGE))
     least = zoom * small
-    most = min(max(float(np.percentile(sizes, 98)), 2 * least), _ROOM_SHARE * crop, _LARGEST_SIZE)
+    most = min(max(float(np.percentile(sizes, 98)), 2 * least), _ROOM_SHARE * crop, largest)
     # Reduced, a harmless thing may look just like an object. So where few labelled objects need a
     # coarser level, its votes count less.
     trust = float(np.interp(np.mean(sizes > most), _NEEDING_SHARES, (_LEAST_TRUST, 1)))
