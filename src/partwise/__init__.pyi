@@ -26,9 +26,9 @@ from .evaluate.classification import score_classes as score_classes
 from .evaluate.curves import Curve as Curve
 from .evaluate.detection import Evaluation as Evaluation
 from .evaluate.detection import Figures as Figures
-from .evaluate.detection import cross_validate as cross_validate
-from .evaluate.detection import evaluate_detector as evaluate_detector
 from .evaluate.detection import score_detections as score_detections
+from .evaluate.runs import cross_validate as cross_validate
+from .evaluate.runs import evaluate_detector as evaluate_detector
 from .features.colour_hog import ColourHOG as ColourHOG
 from .features.contrast_hog import ContrastHOG as ContrastHOG
 from .features.dalal_triggs import DalalTriggsHOG as DalalTriggsHOG

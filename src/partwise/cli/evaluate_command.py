@@ -41,7 +41,8 @@ def evaluate(
 ) -> None:
     """Score a model on labelled pictures."""
     from partwise.evaluate.classification import evaluate_classifier, evaluate_presence
-    from partwise.evaluate.detection import Evaluation, evaluate_detector
+    from partwise.evaluate.detection import Evaluation
+    from partwise.evaluate.runs import evaluate_detector
     from partwise.io.models import load_for
     from partwise.training.crops import is_crop
 

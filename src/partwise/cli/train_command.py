@@ -169,7 +169,8 @@ def train(
 def _train_detector(
     model: Any, dataset: "Dataset", output: Path, validate: bool, jobs: int | None
 ) -> None:
-    from partwise.evaluate.detection import cross_validate, spell_thresholds
+    from partwise.evaluate.detection import spell_thresholds
+    from partwise.evaluate.runs import cross_validate
 
     start = time.perf_counter()
     with progress_bars():

@@ -15,9 +15,10 @@ from partwise.core.errors import PartwiseError, log, require
 from partwise.core.files import PathLike
 from partwise.core.methods import CLASSIFIERS, DETECTORS, class_of
 from partwise.evaluate.classification import classify_held_out
-from partwise.evaluate.detection import Evaluation, cross_validate, evaluate_detector
+from partwise.evaluate.detection import Evaluation
 from partwise.evaluate.folds import folds_of
 from partwise.evaluate.leakage import without_training
+from partwise.evaluate.runs import cross_validate, evaluate_detector
 from partwise.imaging.samples import readable
 from partwise.training.crops import are_class_folders
 
