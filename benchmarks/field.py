@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import yolo
 from accuracy import detect, raccoons, split
-from common import COCO_SETS, command, race, ratio, run, with_intervals
+from common import COCO_SETS, command, photographs, race, ratio, run, with_intervals
 from PIL import Image
 
 import partwise as pw
@@ -109,6 +109,28 @@ def against_yolo(data: Path):
         yield f"{name}: detection", ratio(*np.divide(race(*runs, rounds=3), len(pictures)))
 
 
+def dpm_in_calls(data: Path):
+    """A call is one of dlib's face detector at 640x480."""
+    import dlib
+
+    rival, photos = dlib.get_frontal_face_detector(), photographs(data, (640, 480))
+    for name in SETS:
+        model, seconds = trained(data, name, "dpm")
+        test = splits(data, name)[1]
+        some = test[:: len(test) // 8]
+        pictures = [np.array(Image.open(sample.path).convert("RGB")) for sample in some]
+        ours, theirs = race(
+            functools.partial(_each, functools.partial(model.detect, jobs=1), pictures),
+            functools.partial(_each, lambda photo: rival(photo, 0), photos),
+            rounds=3,
+        )
+        picture, call = ours / len(pictures), theirs / len(photos)
+        yield (
+            f"dpm, {name}: training / one picture, in calls of {1e3 * call:.0f} ms",
+            f"{seconds / call:,.0f} / {picture / call:.1f} ({seconds:.0f} s / {picture:.2f} s)",
+        )
+
+
 def _each(work, pictures):
     return list(map(work, pictures))
 
@@ -132,4 +154,7 @@ def votes_process(data: Path):
 
 
 if __name__ == "__main__":
-    run(__doc__, [votes, dpm, hog, votes_few, few_pictures, against_yolo, votes_process])
+    run(
+        __doc__,
+        [votes, dpm, hog, votes_few, few_pictures, dpm_in_calls, against_yolo, votes_process],
+    )

@@ -1,6 +1,7 @@
 """Time partwise beside each rival in the same run. Keep the machine otherwise idle."""
 
 import itertools
+import multiprocessing
 import tempfile
 import warnings
 from dataclasses import replace
@@ -11,6 +12,7 @@ import cv2
 import dlib
 import numpy as np
 from common import COCO_SETS, command, photographs, race, ratio, run, seconds
+from PIL import Image
 from rivals import DlibDetector
 
 import partwise as pw
@@ -154,13 +156,67 @@ def svm(_: Path):
     yield "Linear SVM on 3000 x 4800 against liblinear", ratio(*times)
 
 
+def _batch_seconds(model_path: str, paths: list[Path], start) -> float:
+    model = pw.load(model_path)
+    list(model.detect_all(paths[:5], jobs=1))
+    start.wait()
+    return seconds(lambda: list(model.detect_all(paths, jobs=1)))
+
+
 def threads(data: Path):
-    model = pw.HOGDetector().fit(pw.read_dataset(data / "pedestrians/train.json"))
+    """Two processes share no interpreter, so they show what the two cores can do at best."""
+    train = pw.read_dataset(data / "pedestrians/train.json")
     paths = [sample.path for sample in pw.read_dataset(data / "pedestrians/test.json")]
-    two, one = race(
-        *(lambda jobs=jobs: list(model.detect_all(paths, jobs=jobs)) for jobs in (2, 1)), rounds=9
-    )
-    yield f"A batch of {len(paths)} files, two threads against one", ratio(two, one)
+    context = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder, context.Manager() as manager:
+        pw.HOGDetector().fit(train).save(hog := f"{folder}/hog.pw")
+        with context.Pool(2) as pool:
+            for name, path in (("hog", hog), ("dpm", "person"), ("cascade", "face")):
+                model, rounds = pw.load(path), []
+                list(model.detect_all(paths[:5]))
+                for _ in range(5):
+                    work = [(path, paths, manager.Barrier(2))] * 2
+                    apart = np.mean(pool.starmap(_batch_seconds, work, chunksize=1)) / 2
+                    together = seconds(partial(list, model.detect_all(paths, jobs=2)))
+                    rounds.append(apart / together)
+                yield (
+                    f"{name}, {len(paths)} files: two threads against two processes",
+                    f"{np.median(rounds):.0%}",
+                )
+
+
+def whole_turn(data: Path):
+    pictures = photographs(data, (640, 480), 4)
+    hog = pw.HOGDetector().fit(pw.read_dataset(data / "cars/train.json"))
+    for name, model in (("hog, cars", hog), ("dpm, person", pw.load("person"))):
+        searches = [partial(model.detect, angles=turn, jobs=1) for turn in ((-180, 180), None)]
+        turned, plain = race(*(each(pictures, search) for search in searches), rounds=3)
+        yield f"{name}: a whole turn at 640x480, in plain scans", f"{turned / plain:.1f}"
+
+
+def many_classes(data: Path):
+    """Each class is one of four kinds of object, from its own pictures, in one of six tints."""
+    sets = [pw.read_dataset(data / name / "train.json") for name in COCO_SETS]
+    tints = itertools.permutations((1, 0.7, 0.4))
+    dealt = [
+        pw.Sample(
+            (np.array(Image.open(sample.path).convert("RGB")) * tint).astype(np.uint8),
+            sample.boxes,
+            [f"{name} {number}"] * len(sample.boxes),
+        )
+        for number, tint in enumerate(tints)
+        for name, samples in zip(COCO_SETS, sets, strict=True)
+        for sample in samples[8 * number : 8 * number + 8]
+    ]
+    pictures = photographs(data, (640, 480))
+    for kind in (pw.HOGDetector, pw.DeformablePartModel):
+        models = [kind(components=1).fit(some) for some in (dealt, dealt[:8])]
+        searches = [partial(model.detect, min_size=64, jobs=1) for model in models]
+        many, one = race(*(each(pictures, search) for search in searches), rounds=5)
+        yield (
+            f"{kind.method}: {len(models[0].classes_)} classes against one, 640x480",
+            f"{many / one:.1f} times",
+        )
 
 
 def commands(data: Path):
@@ -190,5 +246,17 @@ if __name__ == "__main__":
     cv2.setNumThreads(1)
     run(
         __doc__,
-        [commands, hog_against_opencv, hog_against_dlib, threads, svm, training, dpm, sift, ism],
+        [
+            commands,
+            hog_against_opencv,
+            hog_against_dlib,
+            threads,
+            whole_turn,
+            many_classes,
+            svm,
+            training,
+            dpm,
+            sift,
+            ism,
+        ],
     )

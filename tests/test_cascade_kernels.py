@@ -40,8 +40,9 @@ def feature_values(windows, rectangles, weights):
 @given(st.integers(1, 12), st.integers(1, 12))
 def test_integrals_equal_opencvs(height, width):
     plane = np.random.default_rng(width).integers(256, size=(height, width), dtype=np.uint8)
-    out = np.zeros((height + 1, 3, width + 1), np.int32)
-    haar.integrate(plane.astype(np.float32), 1, True, np.zeros((3, width + 1), np.int32), out)
+    out = np.zeros((height + 1, 3, width + 2), np.int32)
+    haar.integrate(plane.astype(np.float32), 1, True, True, np.zeros((5, width + 2), np.int32), out)
+    out = out[..., :-1]
     sums, _, tilted = cv2.integral3(plane)
     np.testing.assert_array_equal(out[:, 0], sums)
     np.testing.assert_array_equal(out[:, 2], tilted)

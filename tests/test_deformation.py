@@ -113,6 +113,7 @@ def test_tiles_change_nothing(bank, picture, monkeypatch, exact):
     bank.exact = exact
     whole = scan(bank.pyramid(picture), bank, 0.3)
     monkeypatch.setattr(pyramid_module, "TILE", 7)
+    bank._tiles.clear()
     tiled = scan(bank.pyramid(picture), bank, 0.3)
     assert len(whole) > 10
     np.testing.assert_allclose(tiled.scores, whole.scores, atol=1e-4)

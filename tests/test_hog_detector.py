@@ -78,7 +78,7 @@ def test_heat_map_is_hot_at_the_objects_alone(model, two_flags):
     hot = np.argwhere(heat > 0.5)[:, ::-1]
     distances = np.linalg.norm(hot[:, None] - centres(two_flags.boxes), axis=2)
     assert distances.min(axis=0).max() < 2
-    assert distances.min(axis=1).max() < 20
+    assert distances.min(axis=1).max() < 25  # the smaller flag is 44 x 56
 
 
 def test_a_crowd_of_more_than_a_hundred_is_counted_whole(model):

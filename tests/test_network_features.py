@@ -11,7 +11,7 @@ from skimage import data
 import partwise as pw
 from partwise.cli.main import main
 from partwise.features.dense import FeatureSpace
-from partwise.features.pyramid import Pyramid
+from partwise.features.pyramid import Pyramid, plan_tiles
 from partwise.imaging.octaves import Octaves
 from partwise.network import pretrained
 from partwise.plot.class_activation import activation_maps
@@ -67,7 +67,8 @@ def test_a_pyramid_asks_for_half_an_octave_at_once():
             return [np.full((rows, columns, 1), scale) for scale, rows, columns in levels]
 
     scales = 2 ** -(np.arange(4) / 4)
-    pyramid = Pyramid(Octaves(PHOTO), FeatureSpace(Scales()), scales.tolist(), (2, 2), (0, 0))
+    picture, space = Octaves(PHOTO), FeatureSpace(Scales())
+    pyramid = Pyramid(picture, space, plan_tiles(picture.size, space, scales, (2, 2), (0, 0)))
     values = [pyramid.grid(index)[5, 5, 0] for index in range(4)]
     assert asked == [384, 272]
     np.testing.assert_allclose(values, [1, scales[1], 1, scales[1]], rtol=1e-6)

@@ -15,7 +15,9 @@ from partwise.detect.scan import scan
 from partwise.features import pyramid as pyramid_module
 from partwise.features.dense import FeatureSpace
 from partwise.imaging.octaves import Octaves
+from partwise.search.correlation import Correlator, Plan
 from partwise.search.filter_bank import FilterBank, Template
+from partwise.search.fourier import Blocks
 from partwise.search.suppression import assign_to_winners
 
 pytestmark = pytest.mark.kernels
@@ -73,7 +75,7 @@ def test_scan_finds_every_local_maximum(bank, picture):
 def test_mirrored_template_scores_the_mirrored_picture(bank, picture):
     image = picture.resize(1, 120, 144)
     plain, flipped = (
-        bank.scores_inside(bank.space.describe(planes)) for planes in (image, image[..., ::-1])
+        bank.correlator.inside(bank.space.describe(planes)) for planes in (image, image[..., ::-1])
     )
     np.testing.assert_allclose(flipped[1], plain[0][:, ::-1], atol=1e-4)
 
@@ -81,6 +83,7 @@ def test_mirrored_template_scores_the_mirrored_picture(bank, picture):
 def test_tiles_give_the_hits_of_one_piece(bank, picture, monkeypatch):
     whole = scan(bank.pyramid(picture), bank, -10.0)
     monkeypatch.setattr(pyramid_module, "TILE", 7)
+    bank._tiles.clear()
     pyramid = bank.pyramid(picture)
     tiled = scan(pyramid, bank, -10.0, jobs=2)
     assert len(pyramid.tiles) > 30
@@ -138,3 +141,23 @@ def test_a_lone_hit_stays_and_a_chain_does_not_collapse():
     kept = pw.suppress([*chain, [500, 500, 510, 510]], np.linspace(1, 0.1, 21))
     assert kept.tolist() == [*range(0, 20, 2), 20]
     assert pw.suppress([], []).tolist() == []
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(("count", "depth"), [(3, 16), (11, 40)])
+def test_the_fourier_transform_scores_as_products_do(rng, count, depth):
+    filters = [rng.normal(size=(*rng.integers(1, 15, 2), depth)).astype("f4") for _ in range(count)]
+    grid = rng.random((61, 77, depth), np.float32)
+    correlator = Correlator(filters, rng.normal(size=count), [None] * count)
+    ranges = np.array([(2, 62 - len(weights), 1, 78 - weights.shape[1]) for weights in filters])
+    ranges[1] = 0
+    by_products = correlator.correlate(grid, Plan(ranges, None))
+    by_blocks = correlator.correlate(grid, Plan(ranges, Blocks(ranges, correlator.shapes)))
+    assert np.isfinite(by_products).any()
+    np.testing.assert_allclose(by_blocks, by_products, atol=5e-4)
+
+
+def test_only_much_work_goes_through_the_fourier_transform(rng):
+    correlator = Correlator([rng.random((9, 9, 32), np.float32)] * 8, [0] * 8, [None] * 8)
+    assert correlator.plan([(0, 80, 0, 80)] * 8).blocks
+    assert not correlator.plan([(0, 4, 0, 4)] * 8).blocks

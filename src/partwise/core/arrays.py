@@ -26,10 +26,8 @@ _free_blocks: dict[int, list[NDArray[np.uint8] | None]] = {
 }
 
 
-def _allocate(size: int) -> NDArray[np.uint8]:
+def _borrow(size: int) -> NDArray[np.uint8]:
     """The system would take back a pyramid's blocks, and each picture would fault them in anew."""
-    if not _BLOCK_SIZES[0] <= size <= _BLOCK_SIZES[-1]:
-        return np.empty(size, np.uint8)
     capacity = _BLOCK_SIZES[bisect.bisect_left(_BLOCK_SIZES, size)]
     try:
         block = _free_blocks[capacity].pop()
@@ -49,7 +47,8 @@ def aligned_empty(*shape: int, lasting: bool = False) -> Floats:
     A ``lasting`` array gets no recycled block, which may be twice its size.
     """
     size = int(math.prod(shape)) * 4 + _CACHE_LINE
-    spare = np.empty(size, np.uint8) if lasting else _allocate(size)
+    is_recycled = _BLOCK_SIZES[0] <= size <= _BLOCK_SIZES[-1] and not lasting
+    spare = _borrow(size) if is_recycled else np.empty(size, np.uint8)
     address = ctypes.addressof(ctypes.c_char.from_buffer(spare.data))  # spare.ctypes is slow
     return np.ndarray(shape, np.float32, spare, -address % _CACHE_LINE)
 

@@ -310,17 +310,44 @@ def load_pairs(_: Any, array: Any, start: Any, rows: Any, pitch: Any, columns: A
 
 @intrinsic
 def load_rectangles(_: Any, array: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """``a - b - c + d`` of eight int32 values from each index on. It may wrap on the way."""
+    """``a - b - c + d`` of sixteen int32 values from each index on. It may wrap on the way."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         first, second, third, fourth = (
-            builder.load(_pointer(context, builder, array, LANES, values[0], index), align=4)
+            builder.load(_pointer(context, builder, array, WIDE, values[0], index), align=4)
             for index in values[1:]
         )
         sums = builder.sub(builder.add(first, fourth), builder.add(second, third))
-        return builder.sitofp(sums, _lanes.ir)
+        return builder.sitofp(sums, signature.return_type.ir)
 
-    return (_lanes(array, *[types.intp] * 4), generate) if _is_flat(array, types.int32) else None
+    signature = _Lanes(WIDE)(array, *[types.intp] * 4)
+    return (signature, generate) if _is_flat(array, types.int32) else None
+
+
+@intrinsic
+def has_bit(_: Any, array: Any, start: Any, numbers: Any) -> Any:
+    """For each lane's number, from 0 to 255: that bit of eight int32 words from ``start`` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        whole = ir.VectorType(_INT, numbers.count)
+        places = builder.fptosi(values[2], whole)
+
+        def is_set(bits: Any, bit: int) -> Any:
+            return builder.icmp_signed("!=", builder.and_(bits, whole(bit)), whole(0))
+
+        words = []
+        for word in range(8):
+            index = builder.add(values[1], values[1].type(word))
+            value = builder.load(_pointer(context, builder, array, 1, values[0], index))
+            first = builder.insert_element(whole(None), value, _INT(0))
+            words.append(_shuffle(builder, first, first, [0] * numbers.count))
+        for bit in (32, 64, 128):
+            pairs = zip(words[::2], words[1::2], strict=True)
+            words = [builder.select(is_set(places, bit), high, low) for low, high in pairs]
+        return is_set(builder.lshr(words[0], builder.and_(places, whole(31))), 1)
+
+    signature = _Mask(numbers.count)(array, types.intp, numbers)
+    return (signature, generate) if _is_flat(array, types.int32) else None
 
 
 @intrinsic

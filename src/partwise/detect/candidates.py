@@ -131,6 +131,8 @@ class Candidates:
         """
         given = list(groups) or [cls()]
         filled = [group for group in given if len(group)] or given[:1]
+        if len(filled) == 1:
+            return filled[0].best_first()
         columns = {
             name: np.concatenate([getattr(group, name) for group in filled])
             for name in filled[0]._columns()
@@ -151,6 +153,8 @@ class Candidates:
         >>> found.best_first().scores
         array([2., 1.])
         """
+        if (self.scores[:-1] >= self.scores[1:]).all():
+            return self
         return self[np.argsort(-self.scores, kind="stable")]
 
     @property

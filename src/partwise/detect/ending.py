@@ -37,16 +37,24 @@ class Ending:
         The threshold only cuts the list; it never changes a box.
         """
         by_class = []
-        for label, rule in enumerate(self.rules):
-            rivals = candidates[candidates.labels == label] if len(self.rules) > 1 else candidates
+        labels, bests = np.unique(candidates.labels, return_index=True)
+        for label, best in zip(labels.tolist(), candidates.scores[bests], strict=True):
+            rule, threshold = self.rules[label], self.thresholds[label]
+            if rule.probability(best) < threshold:
+                continue
+            rivals = candidates[candidates.labels == label] if len(labels) > 1 else candidates
             kept, boxes, angles = merge_windows(rivals.boxes, rivals.scores, rule, rivals.angles)
             chances = rule.probability(rivals.scores[kept])
             winners = replace(rivals[kept], boxes=boxes, scores=chances, angles=angles)
-            by_class.append(winners[chances >= self.thresholds[label]])
+            by_class.append(winners[chances >= threshold])
+        if not by_class:
+            return candidates[:0]
         return self._within_sizes(Candidates.join(by_class), size)[: self.search.max_detections]
 
     def _resized(self, found: Candidates) -> tuple[Candidates, Doubles]:
         """Bring each box to the nearest height that was asked for. Also returns the factors."""
+        if not (len(found) and (self.search.min_size or self.search.max_size)):
+            return found, np.ones(len(found))
         heights = sizes(found.boxes)[:, 1]
         allowed = np.clip(heights, self.search.min_size or 0, self.search.max_size or math.inf)
         zooms = allowed / heights

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,14 @@ def check_angles(angles: tuple[float, float]) -> None:
         np.shape(angles) == (2,) and 0 <= angles[1] - angles[0] <= 360,
         f"angles is {angles}, but two angles are needed, the smaller first and at most 360 apart.",
     )
+
+
+class SoughtSizes(NamedTuple):
+    """The options that decide on a pyramid's levels."""
+
+    scale_step: float | None
+    min_size: float | None
+    max_size: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,8 +71,14 @@ class SearchOptions:
         count_jobs(self.jobs)
 
     @property
+    def sought(self) -> SoughtSizes:
+        return SoughtSizes(self.scale_step, self.min_size, self.max_size)
+
+    @property
     def turns(self) -> Doubles:
         """The angles to try, evenly spaced."""
-        first, last = self.angles or (0, 0)
+        if self.angles is None:
+            return np.zeros(1)
+        first, last = self.angles
         turns = np.linspace(first, last, math.ceil((last - first) / _ANGLE_STEP) + 1)
         return turns[:-1] if last - first == 360 else turns

@@ -10,6 +10,7 @@ import numpy as np
 from partwise.core.arrays import Doubles, Ints
 from partwise.core.boxes import areas, intersections, turned_corners
 from partwise.core.errors import require
+from partwise.core.kernel import kernel
 from partwise.learn.regression import sigmoid
 from partwise.search.suppression import assign_to_winners
 from partwise.search.turned_overlap import turned_intersections
@@ -131,6 +132,28 @@ def rule_from_boxes(
     )
 
 
+@kernel
+def _add_votes(
+    boxes: Doubles,
+    scores: Doubles,
+    turns: Doubles,
+    winners: Ints,
+    overlaps: Doubles,
+    margin: float,
+    sums: Doubles,
+) -> None:
+    """A winner's row gets the weighted boxes, the weighted turns from its own, and the weights."""
+    for voter in range(len(boxes)):
+        winner = winners[voter]
+        turn = (turns[voter] - turns[winner] + 180) % 360 - 180
+        weight = 1 - (scores[winner] - scores[voter]) / (margin + 1e-12) if voter != winner else 1.0
+        if overlaps[voter] >= _VOTING_IOU and abs(turn) < _VOTING_ANGLE and weight > 0:
+            for edge in range(4):
+                sums[winner, edge] += weight * boxes[voter, edge]
+            sums[winner, 4] += weight * turn
+            sums[winner, 5] += weight
+
+
 def merge_windows(
     boxes: Doubles, scores: Doubles, rule: ClassRule, angles: Doubles | None = None
 ) -> tuple[Ints, Doubles, Doubles]:
@@ -141,14 +164,9 @@ def merge_windows(
     """
     turns = np.zeros(len(boxes)) if angles is None else angles
     winners, overlaps = assign_to_winners(boxes, rule.max_iou, rule.max_cover, angles=turns)
-    voters = np.flatnonzero(overlaps >= _VOTING_IOU)
-    kept, chosen = np.unique(winners[voters], return_inverse=True)
-    behind = scores[winners[voters]] - scores[voters]
-    turn = (turns[voters] - turns[winners[voters]] + 180) % 360 - 180
-    weights = np.maximum(1 - behind / (rule.voting_margin + 1e-12), 0)
-    weights *= np.abs(turn) < _VOTING_ANGLE
-    votes = np.column_stack([boxes[voters], turn, np.ones(len(turn))])
-    sums = np.zeros((len(kept), 6))
-    np.add.at(sums, chosen, weights[:, None] * votes)
-    means = sums / sums[:, 5:]
+    sums = np.zeros((len(boxes), 6))
+    boxes, scores, turns = (np.require(column, float, "CW") for column in (boxes, scores, turns))
+    _add_votes(boxes, scores, turns, winners, overlaps, float(rule.voting_margin), sums)
+    (kept,) = sums[:, 5].nonzero()
+    means = sums[kept] / sums[kept, 5:]
     return kept, means[:, :4], turns[kept] + means[:, 4]

@@ -6,8 +6,24 @@ import numpy as np
 
 from partwise.core.arrays import Floats, Ints
 from partwise.core.errors import PictureError, require
-from partwise.core.kernel import kernel
-from partwise.core.lanes import LANES, load, peek, poke, splat, store
+from partwise.core.kernel import kernel, step
+from partwise.core.lanes import (
+    LANES,
+    WIDE,
+    absolute,
+    lane_numbers,
+    load,
+    load_pairs,
+    load_wide,
+    maximum,
+    minimum,
+    peek,
+    poke,
+    splat,
+    splat_wide,
+    store,
+    transpose,
+)
 from partwise.core.limits import MAX_CHANNELS
 from partwise.features.hog31 import HOG31
 from partwise.features.orientation import widen
@@ -18,34 +34,59 @@ _HALF_SATURATION = 0.2  # the relative excess of a primary that gives half the l
 _OPACITY_HINT = " An array's fourth is opacity, unless you pass array.view(partwise.Channels)."
 
 
+@step
+def _sum_cells(image: Floats, band: int, row: int, cell: int, columns: int, sums: Floats) -> None:
+    """Fill ``sums[band]`` with one row of cells. The last row of ``sums`` is scratch."""
+    _, height, width = image.shape
+    pitch = sums.shape[1]
+    scratch = (len(sums) - 1) * pitch
+    for block in range(0, width, WIDE):
+        x, column_sums = min(block, width - WIDE), splat_wide(0)
+        for y in range(row * cell, (row + 1) * cell):
+            column_sums += load_wide(image, (band * height + y) * width + x)
+        store(sums, scratch + x, column_sums)
+    for column in range(0, columns, LANES):
+        cells = splat(0)
+        lefts = minimum(lane_numbers() + column, columns - 1) * cell
+        for x in range(0, cell, 2):
+            even, odd = load_pairs(sums, scratch + x, splat(0), 0, lefts)
+            cells += even + odd
+        store(sums, band * pitch + column, cells)
+
+
 @kernel
-def _add_colour(image: Floats, cell: int, weight: float, sums: Floats, out: Floats) -> None:
-    bands, height, width = image.shape
+def _add_colour(
+    image: Floats, cell: int, weight: float, sums: Floats, tints: Floats, out: Floats
+) -> None:
+    """``tints`` has a row of eight cells for each channel from the first of colour, and zeros."""
+    bands = len(image)
     rows, columns, depth = out.shape
+    pitch = sums.shape[1]
     for row in range(rows):
-        for channel in range(bands):
-            for block in range(0, width, LANES):
-                x, column_sums = min(block, width - LANES), splat(0)
-                for y in range(row * cell, (row + 1) * cell):
-                    column_sums += load(image, (channel * height + y) * width + x)
-                store(sums, channel * width + x, column_sums)
-        for column in range(columns):
-            grey, first = 0.0, bands * width
+        for band in range(bands):
+            _sum_cells(image, band, row, cell, columns, sums)
+        for column in range(0, columns, LANES):
+            grey = splat(0)
             for band in range(bands):
-                primary = 0.0
-                for x in range(column * cell, (column + 1) * cell):
-                    primary += peek(sums, band * width + x)
-                poke(sums, first + band, primary)
-                grey += primary / bands
-            knee = _HALF_SATURATION * (abs(grey) + _DARK * cell * cell)
+                grey += load(sums, band * pitch + column)
+            grey /= bands
+            knee = _HALF_SATURATION * (absolute(grey) + _DARK * cell * cell)
+            for band in range(bands):
+                excess = load(sums, band * pitch + column) - grey
+                tint = weight * excess / (absolute(excess) + knee)
+                store(tints, band * LANES, maximum(tint, 0))
+                store(tints, (bands + band) * LANES, maximum(0 - tint, 0))
+            count = min(LANES, columns - column)
             at = (row * columns + column) * depth + _FIRST
-            for lane in range(1, depth - _FIRST, LANES):
-                store(out, at + lane, splat(0))
-            for band in range(bands):
-                excess = peek(sums, first + band) - grey
-                tint = weight * excess / (abs(excess) + knee)
-                poke(out, at + band, max(tint, 0.0))
-                poke(out, at + bands + band, max(-tint, 0.0))
+            for lane in range(count):
+                poke(out, at + lane * depth, peek(tints, lane))
+            # The other channels are whole lanes. The scratch turns them from rows into cells.
+            for channel in range(1, depth - _FIRST, LANES):
+                transpose(tints, channel * LANES, LANES, sums, bands * pitch, LANES)
+                for lane in range(count):
+                    store(
+                        out, at + lane * depth + channel, load(sums, bands * pitch + lane * LANES)
+                    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,8 +168,9 @@ class ColourHOG(HOG31):
         out = self._grid(image, (_FIRST + 2 * self.bands) // LANES * LANES + LANES)
         if len(image) > 1 and out.size:
             image = widen(image)
-            sums = np.empty(self.bands * (image.shape[2] + 1), np.float32)
-            _add_colour(image, self.cell_size, float(self.colour_weight), sums, out)
+            sums = np.empty((self.bands + 1, image.shape[2] + LANES * LANES), np.float32)
+            tints = np.zeros((out.shape[2] - _FIRST, LANES), np.float32)
+            _add_colour(image, self.cell_size, float(self.colour_weight), sums, tints, out)
         else:
             out[..., _FIRST:] = 0
         return out

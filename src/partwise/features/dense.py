@@ -33,6 +33,9 @@ class DenseExtractor(Protocol):
 
     ``mirror``
         The order of channels that describes the mirrored picture.
+    ``turned(weights, angle)``
+        A cell's weights for what is turned by an angle. A search over angles then turns the
+        filters, and not the picture.
     ``halo``
         The cells of real pixels that a piece of a grid needs around it, to equal the same piece
         of the whole. Default: 2.

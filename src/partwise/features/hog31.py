@@ -175,6 +175,34 @@ class HOG31:
         unsigned = _SIGNED + -np.arange(_UNSIGNED) % _UNSIGNED
         return np.concatenate([signed, unsigned, _ENERGIES + np.array([1, 0, 3, 2])])
 
+    def turned(self, weights: Floats, angle: float) -> Floats:
+        """The weights of a cell for what is turned by an angle. Further channels stay as they are.
+
+        Parameters
+        ----------
+        weights : (..., 31 or more) floats
+        angle : float
+            In degrees, counter-clockwise as seen.
+
+        Returns
+        -------
+        floats of the same shape
+
+        Examples
+        --------
+        >>> int(pw.HOG31().turned(np.eye(31, dtype="float32")[5], 40).argmax())
+        3
+        """
+        turned = weights.copy()
+        for bins, period in ((slice(_SIGNED), 360), (slice(_SIGNED, _ENERGIES), 180)):
+            # Shifting the phases moves a histogram by part of a bin without blurring it.
+            waves = np.fft.rfft(weights[..., bins])
+            phases = np.exp(2j * np.pi * angle / period * np.arange(waves.shape[-1]))
+            turned[..., bins] = np.fft.irfft(waves * phases, weights[..., bins].shape[-1])
+        energies = slice(_ENERGIES, _ENERGIES + 4)
+        turned[..., energies] = weights[..., energies].mean(axis=-1, keepdims=True)
+        return turned
+
     def __call__(self, image: Floats) -> Floats:
         """Turn planes (channels, H, W) into a grid (H // cell_size, W // cell_size, 31)."""
         return self.in_whole_lanes(image)[..., :31]

@@ -3,11 +3,13 @@
 import copy
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from partwise.core.arrays import Floats, aligned_empty
+from partwise.core.boxes import Size
 from partwise.core.kernel import kernel
 from partwise.core.lanes import LANES, load, store
 from partwise.features.dense import FeatureSpace
@@ -32,8 +34,14 @@ class Tile(NamedTuple):
     owned: tuple[int, int]  # its own windows start in rows and columns 1 to these
 
 
-class Pyramid:
-    """The levels of one picture, as tiles that overlap enough to hold every window.
+def plan_tiles(
+    size: Size,
+    space: FeatureSpace,
+    scales: Sequence[float],
+    window: tuple[int, int],
+    padding: tuple[int, int],
+) -> list[Tile]:
+    """The levels of a picture, as tiles that overlap enough to hold every window.
 
     Parameters
     ----------
@@ -41,29 +49,33 @@ class Pyramid:
     window : the largest rows and columns of any window
     padding : rows and columns by which a window may reach over the border
     """
+    tiles = []
+    for scale in scales:
+        rows, columns = _level_cells(size, scale, space)
+        tiles += [
+            Tile(scale, rows, columns, top, left, height, width, (owned_rows, owned_columns))
+            for top, height, owned_rows in _spans(rows, window[0], padding[0])
+            for left, width, owned_columns in _spans(columns, window[1], padding[1])
+        ]
+    return tiles
 
-    def __init__(
-        self,
-        octaves: Octaves,
-        space: FeatureSpace,
-        scales: Sequence[float],
-        window: tuple[int, int],
-        padding: tuple[int, int],
-    ) -> None:
+
+def _level_cells(size: Size, scale: float, space: FeatureSpace) -> tuple[int, int]:
+    width, height = size
+    rows, columns = round(height * scale / space.cell), round(width * scale / space.cell)
+    return rows - space.trim, columns - space.trim
+
+
+class Pyramid:
+    """The features of one picture in some tiles."""
+
+    def __init__(self, octaves: Octaves, space: FeatureSpace, tiles: list[Tile]) -> None:
         self.space = space
         self.size = octaves.size
+        self.tiles = tiles
         self._octaves: Octaves | None = octaves
-        self._extent = octaves.height, octaves.width
         self._grids: list[Floats] = []
         self._last_pass: dict[Tile, Floats] = {}
-        self.tiles: list[Tile] = []
-        for scale in scales:
-            rows, columns = self._level_cells(scale, space)
-            self.tiles += [
-                Tile(scale, rows, columns, top, left, height, width, (owned_rows, owned_columns))
-                for top, height, owned_rows in _spans(rows, window[0], padding[0])
-                for left, width, owned_columns in _spans(columns, window[1], padding[1])
-            ]
 
     @property
     def nbytes(self) -> int:
@@ -93,6 +105,15 @@ class Pyramid:
         is_shared = self.space.shares_scales and _is_whole_level(tile)
         return self._describe(tile, self.space, self._from_shared_pass(tile) if is_shared else None)
 
+    def around(self, index: int, region: Sequence[int]) -> tuple[Floats, tuple[int, int]]:
+        """Features that hold ``x0, y0, x1, y1`` of a tile, and the ``x, y`` of their first cell."""
+        if self._grids or self.space.shares_scales:
+            return self.grid(index), (0, 0)
+        tile = self.tiles[index]
+        x0, y0, x1, y1 = region
+        part = tile._replace(top=tile.top + y0, left=tile.left + x0, rows=y1 - y0, columns=x1 - x0)
+        return self._describe(part, self.space), (x0, y0)
+
     def closer(self, index: int, space: FeatureSpace, region: Sequence[int]) -> Floats:
         """Part of a tile at twice its resolution: ``x0, y0, x1, y1`` in half cells."""
         tile = self.tiles[index]
@@ -100,12 +121,8 @@ class Pyramid:
         scale = 2 * tile.scale * space.cell / self.space.cell
         shift = self.space.trim - space.trim // 2
         top, left = 2 * tile.top + y0 + shift, 2 * tile.left + x0 + shift
-        extent = self._level_cells(scale, space)
+        extent = _level_cells(self.size, scale, space)
         return self._describe(Tile(scale, *extent, top, left, y1 - y0, x1 - x0, (0, 0)), space)
-
-    def _level_cells(self, scale: float, space: FeatureSpace) -> tuple[int, int]:
-        height, width = (round(side * scale / space.cell) - space.trim for side in self._extent)
-        return height, width
 
     def _from_shared_pass(self, tile: Tile) -> Floats:
         """A whole level's features, which come with those of the levels near it in scale."""
@@ -176,6 +193,7 @@ class _SourcePixels(NamedTuple):
     stop: int
 
 
+@lru_cache(maxsize=4096)
 def _source_pixels(space: FeatureSpace, cells: int, start: int, length: int) -> _SourcePixels:
     first, last = max(start, 0), min(start + length, cells)
     begin = max(first - space.halo, 0)

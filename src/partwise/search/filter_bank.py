@@ -1,31 +1,37 @@
 """Linear templates, scored at every place of a feature grid."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import accumulate
-from typing import Annotated, Self
+from functools import cached_property, lru_cache
+from typing import Annotated, Self, TypeVar
 
 import numpy as np
 from msgspec import Meta
 
-from partwise.core.arrays import Doubles, Floats, Ints, aligned_empty
-from partwise.core.boxes import MIRRORED_OFFSETS, mirrored, sizes
+from partwise.core.arrays import Doubles, Floats, Ints
+from partwise.core.boxes import MIRRORED_OFFSETS, Size, mirrored, sizes
 from partwise.core.errors import require, warn
-from partwise.core.kernel import kernel
-from partwise.core.lanes import LANES, WIDE, load_wide, peek, poke, splat_wide, total
 from partwise.core.schema import Shape
 from partwise.features.dense import FeatureSpace
-from partwise.features.pyramid import Pyramid, Tile
+from partwise.features.pyramid import Pyramid, Tile, plan_tiles
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.peaks import find_peaks
+from partwise.search.correlation import Correlator, Plan
+from partwise.search.neighbourhoods import neighbourhoods
 
 MAX_ENLARGEMENT = 8  # of a picture, in search of small objects
 MAX_WINDOW_SIDE = 128  # cells
 _FARTHEST = 2 * MAX_WINDOW_SIDE  # that an object's corner may lie from its window's
+_LEAST_VISIBLE = 0.65  # the share of an object's width and height that a picture has room for
+_REMEMBERED = 1024  # plans
 
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 Score = Annotated[float, Meta(gt=-1e30, lt=1e30)]
+# Flat places in a tile's scores, the scores there, and rows of box offsets and any parts' boxes.
+TileHits = tuple[Ints, Floats, Floats]
+WindowVerdicts = tuple[Doubles, Floats, Floats]  # the same, with matrices for places
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +74,6 @@ class Template:
     def shape(self) -> tuple[int, int]:
         return self.weights.shape[0], self.weights.shape[1]
 
-    @cached_property
-    def packed(self) -> Floats:
-        """The filter, then its regressors, as `respond` reads them."""
-        regression = [] if self.regression is None else [self.regression]
-        return pack_rows(np.concatenate([self.weights[None], *regression]))
-
     def mirrored(self, space: FeatureSpace) -> Self:
         box = mirrored(self.box, self.shape[1])
         flipped = replace(self, weights=space.mirrored(self.weights), box=box)
@@ -84,135 +84,13 @@ class Template:
         return replace(flipped, regression=regression, regression_bias=self.offset_bias * signs)
 
 
-def pack_rows(filters: Floats) -> Floats:
-    """Bring each row of filters (n, rows, columns, depth) to whole wide lanes.
-
-    The last load of a row ends with the row, so the weights that it repeats are zero.
-    """
-    rows = filters.reshape(*filters.shape[:2], -1)
-    return np.insert(rows, [-LANES] * (rows.shape[2] % WIDE), 0, axis=2)
-
-
-@kernel
-def respond(
-    grid: Floats,
-    weights: Floats,
-    first: int,
-    rows: int,
-    columns: int,
-    places: Ints,
-    count: int,
-    out: Floats,
-) -> None:
-    """``out[i] = weights[first:] . window``, where ``places[i]`` is the window's first cell.
-
-    Six windows share each load of the weights. Both arrays have eight spare entries.
-    """
-    for spare in range(count, count + 8):
-        poke(places, spare, peek(places, 0))
-    depth = grid.shape[2]
-    pitch = grid.shape[1] * depth
-    run = columns * depth
-    for i in range(0, count, 6):
-        a, b = peek(places, i) * depth, peek(places, i + 1) * depth
-        c, d = peek(places, i + 2) * depth, peek(places, i + 3) * depth
-        e, f = peek(places, i + 4) * depth, peek(places, i + 5) * depth
-        sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = splat_wide(0)
-        tap = first
-        for row in range(rows):
-            for lane in range(0, run, WIDE):
-                at = row * pitch + min(lane, run - WIDE)
-                weight = load_wide(weights, tap)
-                sum_a += weight * load_wide(grid, a + at)
-                sum_b += weight * load_wide(grid, b + at)
-                sum_c += weight * load_wide(grid, c + at)
-                sum_d += weight * load_wide(grid, d + at)
-                sum_e += weight * load_wide(grid, e + at)
-                sum_f += weight * load_wide(grid, f + at)
-                tap += WIDE
-        poke(out, i, total(sum_a))
-        poke(out, i + 1, total(sum_b))
-        poke(out, i + 2, total(sum_c))
-        poke(out, i + 3, total(sum_d))
-        poke(out, i + 4, total(sum_e))
-        poke(out, i + 5, total(sum_f))
-
-
-@kernel
-def _correlate(
-    grid: Floats,
-    weights: Floats,
-    filters: Ints,
-    ranges: Ints,
-    biases: Floats,
-    places: Ints,
-    sums: Floats,
-    out: Floats,
-) -> None:
-    """Fill ``out[k]`` for the windows that start in rows and columns ``ranges[k]``."""
-    _, height, width = out.shape
-    for at in range(out.size):
-        poke(out, at, -np.inf)
-    for k in range(len(filters)):
-        first, rows, columns = filters[k, 0], filters[k, 1], filters[k, 2]
-        count = 0
-        for y in range(ranges[k, 0], ranges[k, 1]):
-            for x in range(ranges[k, 2], ranges[k, 3]):
-                poke(places, count, y * width + x)
-                count += 1
-        respond(grid, weights, first, rows, columns, places, count, sums)
-        for i in range(count):
-            poke(out, k * height * width + peek(places, i), peek(sums, i) + peek(biases, k))
-
-
-@kernel
-def _regress(
-    grid: Floats,
-    weights: Floats,
-    filters: Ints,
-    peaks: Ints,
-    places: Ints,
-    sums: Floats,
-    out: Floats,
-) -> None:
-    """Apply each template's four regressors to its peaks, which are sorted flat score indices."""
-    area = grid.shape[0] * grid.shape[1]
-    end = 0
-    for k in range(len(filters)):
-        first, rows, columns = filters[k, 0], filters[k, 1], filters[k, 2]
-        begin = end
-        while end < len(peaks) and peek(peaks, end) < (k + 1) * area:
-            poke(places, end - begin, peek(peaks, end) - k * area)
-            end += 1
-        for output in range(1, 1 + filters[k, 3]):
-            at = first + output * filters[k, 4]
-            respond(grid, weights, at, rows, columns, places, end - begin, sums)
-            for i in range(begin, end):
-                poke(out, 4 * i + output - 1, peek(sums, i - begin))
-
-
-@kernel
-def _respond_around(
-    grid: Floats, weights: Floats, side: int, corners: Ints, span: int, places: Ints, out: Floats
-) -> None:
-    for k in range(len(corners)):
-        for y in range(span):
-            for x in range(span):
-                poke(places, y * span + x, (corners[k, 1] + y) * grid.shape[1] + corners[k, 0] + x)
-        respond(grid, weights, k * weights[0].size, side, side, places, span * span, out[k])
-
-
-def respond_around(grids: Floats, filters: Floats, corners: Ints, span: int) -> Floats:
-    """Score each square filter on ``span`` x ``span`` places of each grid, from its ``x, y`` on.
-
-    The result has shape (span, span, grids, filters).
-    """
-    out = np.empty((len(grids), len(filters), span * span + 8), np.float32)
-    weights = pack_rows(filters)
-    places = np.empty(out.shape[2], np.int64)
-    for grid, scores in zip(grids, out, strict=True):
-        _respond_around(grid, weights, filters.shape[1], corners, span, places, scores)
-    return np.moveaxis(out[..., :-8], 2, 0).reshape(span, span, *out.shape[:2])
+def _recall(plans: dict[Key, Value], key: Key, make: Callable[[Key], Value]) -> Value:
+    """The pictures of a batch or a video mostly have one size, and need the same plans."""
+    if (plan := plans.get(key)) is None:
+        if len(plans) >= _REMEMBERED:
+            plans.clear()
+        plan = plans[key] = make(key)
+    return plan
 
 
 class FilterBank:
@@ -223,6 +101,7 @@ class FilterBank:
     """
 
     part_count = 0
+    exact = False  # whether the user has asked for a search without short cuts
 
     def __init__(
         self,
@@ -239,16 +118,14 @@ class FilterBank:
         self.shapes = np.array([template.shape for template in templates])
         self.labels = np.array([template.label for template in templates])
         self._levels = [self._level_range(template, min_size, max_size) for template in templates]
-        packed = [template.packed for template in templates]
-        starts = [0, *accumulate(filters.size for filters in packed)]
-        self._weights = aligned_empty(starts.pop())
-        np.concatenate([filters.ravel() for filters in packed], out=self._weights)
-        # Rows of: first weight, window rows and columns, regressors, weights in one filter.
-        counts = [(len(filters) - 1, filters[0].size) for filters in packed]
-        self._filters = np.column_stack([starts, self.shapes, counts])
+        self._tiles: dict[tuple[Size, float], list[Tile]] = {}
+        self._plans: dict[Tile, Plan] = {}
+        self.correlator = Correlator(
+            [template.weights for template in templates],
+            [template.bias for template in templates],
+            [template.regression for template in templates],
+        )
         self.offset_biases = np.array([template.offset_bias for template in templates])
-        self._regresses = bool(self._filters[:, 3].any())
-        self._biases = np.array([template.bias for template in templates], np.float32)
 
     def _level_range(
         self, template: Template, min_size: float | None, max_size: float | None
@@ -256,32 +133,63 @@ class FilterBank:
         """The first and last level, where level k shrinks the picture by ``scale_step ** k``."""
         height = (template.box[3] - template.box[1]) * self.space.cell
         smallest = min_size or min(template.min_height, (max_size or math.inf) / 2)
-        limit = height / MAX_ENLARGEMENT
-        warn_if_too_small(min_size, limit)
-        smallest = max(smallest, limit)
+        smallest = max(smallest, height / MAX_ENLARGEMENT)
         last = math.ceil(math.log(max_size / height, self.scale_step)) if max_size else math.inf
         return round(math.log(smallest / height, self.scale_step)), last
 
+    @cached_property
+    def least_height(self) -> float:
+        """In pixels, that every template can see."""
+        return float(sizes(self.boxes)[:, 1].max() * self.space.cell / MAX_ENLARGEMENT)
+
+    @property
+    def cells_a_pixel(self) -> float:
+        """Of a large picture's whole pyramid."""
+        first = min(first for first, _ in self._levels)
+        return self.scale_step ** (-2 * first) / (1 - self.scale_step**-2) / self.space.cell**2
+
     def pyramid(self, octaves: Octaves, phase: float = 0.0) -> Pyramid:
         """The levels on which a template fits. ``phase`` shifts them by part of a step."""
-        extent = octaves.height, octaves.width
+        tiles = _recall(self._tiles, (octaves.size, phase), lambda key: self._plan_tiles(*key))
+        return Pyramid(octaves, self.space, tiles)
+
+    def _plan_tiles(self, size: Size, phase: float) -> list[Tile]:
+        overhangs = np.array([template.overhang for template in self.templates])
+        least = np.maximum(self.shapes - 2 * overhangs, 1) + self.space.trim - 0.5
+        least = np.maximum(least[:, ::-1], _LEAST_VISIBLE * sizes(self.boxes))
+        rooms = np.min(size / (least * self.space.cell), axis=1).tolist()
         levels: set[int] = set()
-        for template, (first, last) in zip(self.templates, self._levels, strict=True):
-            least = np.maximum(np.subtract(template.shape, np.multiply(2, template.overhang)), 1)
-            room = min(extent / ((least + self.space.trim - 0.5) * self.space.cell))
+        for room, (first, last) in zip(rooms, self._levels, strict=True):
             levels.update(range(first, math.floor(min(last, math.log(room, self.scale_step))) + 1))
         scales = [self.scale_step ** -(level + phase) for level in sorted(levels)]
         window = self.shapes.max(axis=0).tolist()
-        padding = np.max([template.overhang for template in self.templates], axis=0).tolist()
-        return Pyramid(octaves, self.space, scales, window, padding)
+        return plan_tiles(size, self.space, scales, window, overhangs.max(axis=0).tolist())
 
-    def examine(self, pyramid: Pyramid, floors: Doubles, index: int) -> tuple[Ints, Floats, Floats]:
-        """One tile's peaks: flat places, scores, and rows of box offsets and any parts' boxes."""
+    def examine(self, pyramid: Pyramid, floors: Doubles, index: int) -> TileHits:
+        """One tile's peaks."""
         tile = pyramid.tiles[index]
         grid = pyramid.grid(index)
         scores = self.scores(tile, grid)
         found = find_peaks(scores, floors, tile.owned)
-        return found, scores.take(found), self.offsets(grid, found)
+        return found, scores.take(found), self.correlator.regress(grid, found)
+
+    def judge_windows(self, picture: Octaves, number: int, matrices: Doubles) -> WindowVerdicts:
+        """Try one template on windows that lie anywhere, each moved by up to a cell to its best.
+
+        Each matrix maps a window's cells to the picture's pixels.
+        """
+        rows, columns = (self.shapes[number] + 2).tolist()
+        matrices = matrices @ np.array([[1, 0, -1], [0, 1, -1], [0, 0, 1]])
+        windows = self.space.cut_windows(picture, matrices, rows, columns)
+        grid = windows.reshape(-1, columns, self.space.depth)  # one below the other
+        ranges = [(0, 0, 0, 0)] * len(self.templates)
+        ranges[number] = 0, len(grid) - rows + 3, 0, 3
+        scores = self.correlator.correlate(grid, self.correlator.plan(ranges))
+        by_shift = scores[number].reshape(-1, rows, columns)[:, :3, :3].reshape(-1, 9)
+        down, across = np.divmod(by_shift.argmax(axis=1), 3)
+        matrices[..., 2] += across[:, None] * matrices[..., 0] + down[:, None] * matrices[..., 1]
+        best = (number * len(grid) + rows * np.arange(len(matrices)) + down) * columns + across
+        return matrices, scores.take(best), self.correlator.regress(grid, best)
 
     def score_maps(self, pyramid: Pyramid, index: int) -> Floats:
         return self.scores(pyramid.tiles[index], pyramid.grid(index))
@@ -296,12 +204,14 @@ class FilterBank:
         return [windows[row] for row in range(len(places))]
 
     def _tile_windows(self, pyramid: Pyramid, index: int, places: Ints) -> list[Floats]:
-        grid = pyramid.grid(index)
-        shapes = self.shapes[places[:, 0]].tolist()
-        return [
-            grid[top : top + rows, left : left + columns].copy()
-            for (_, top, left), (rows, columns) in zip(places.tolist(), shapes, strict=True)
-        ]
+        corners = places[:, :0:-1]
+        boxes = np.hstack([corners, corners + self.shapes[places[:, 0], ::-1]])
+        windows: dict[int, Floats] = {}
+        for group, region in neighbourhoods(boxes):
+            grid, origin = pyramid.around(index, region)
+            for row, (x0, y0, x1, y1) in zip(group, boxes[group] - np.tile(origin, 2), strict=True):
+                windows[row] = grid[y0:y1, x0:x1].copy()
+        return [windows[row] for row in range(len(places))]
 
     def flip(self, number: int, window: Floats) -> Floats:
         """Mirror one of `windows`, which belongs to the template of this number."""
@@ -312,6 +222,9 @@ class FilterBank:
 
         The score is minus infinity where a window does not fit, or its size is not sought.
         """
+        return self.correlator.correlate(grid, _recall(self._plans, tile, self._plan_scores))
+
+    def _plan_scores(self, tile: Tile) -> Plan:
         level = math.floor(1e-6 - math.log(tile.scale, self.scale_step))
         ranges = []
         for template, (first, last) in zip(self.templates, self._levels, strict=True):
@@ -321,32 +234,13 @@ class FilterBank:
             right = min(tile.level_columns + over_x - tile.left, tile.columns) - columns + 1
             top, left = max(-over_y - tile.top, 0), max(-over_x - tile.left, 0)
             ranges.append((top, bottom if first <= level <= last else 0, left, right))
-        return self._correlate(grid, ranges)
+        return self.correlator.plan(ranges)
 
-    def scores_inside(self, grid: Floats) -> list[Floats]:
-        """Each template's scores for the windows that lie wholly inside a grid."""
-        ends = np.maximum(np.subtract(grid.shape[:2], self.shapes) + 1, 0).tolist()
-        scores = self._correlate(grid, [(0, bottom, 0, right) for bottom, right in ends])
-        return [plane[:bottom, :right] for plane, (bottom, right) in zip(scores, ends, strict=True)]
 
-    def _correlate(self, grid: Floats, ranges: list[tuple[int, int, int, int]]) -> Floats:
-        rows, columns, _ = grid.shape
-        out = np.empty((len(ranges), rows, columns), np.float32)
-        places = np.empty(rows * columns + 8, np.int64)
-        sums = np.empty(rows * columns + 8, np.float32)
-        _correlate(
-            grid, self._weights, self._filters, np.array(ranges), self._biases, places, sums, out
-        )
-        return out
-
-    def offsets(self, grid: Floats, peaks: Ints) -> Floats:
-        """Box regression at sorted flat indices into `scores`, as (peaks, 4), without biases."""
-        out = np.zeros((len(peaks), 4), np.float32)
-        if self._regresses and len(peaks):
-            places = np.empty(len(peaks) + 8, np.int64)
-            sums = np.empty(len(peaks) + 8, np.float32)
-            _regress(grid, self._weights, self._filters, peaks, places, sums, out)
-        return out
+@lru_cache(maxsize=8)
+def recent_bank(kind: Callable[..., FilterBank], *arguments: Hashable) -> FilterBank:
+    """A bank packs its filters and plans its work, which the next picture's search can use too."""
+    return kind(*arguments)
 
 
 def warn_if_too_small(min_size: float | None, smallest: float) -> None:

@@ -12,6 +12,8 @@ from partwise.core.kernel import kernel
 from partwise.core.lanes import peek, poke
 from partwise.search.turned_overlap import FIELDS, as_rows, shared_area
 
+_FEW = 100  # boxes, which are not worth sorting into a grid
+
 
 @kernel
 def _assign(
@@ -62,14 +64,22 @@ def _assign(
                     count += 1
 
 
-def _grid_spans(middles: Doubles, reaches: Doubles) -> Ints:
-    """The first and last column and row that each box touches, in a grid that suits them all."""
+def _lay_grid(rows: Doubles) -> tuple[Ints, tuple[int, int], int]:
+    """Each box's first and last column and row, the grid's shape, and the cells that all touch."""
+    if len(rows) <= _FEW:
+        return np.zeros((len(rows), 4), np.int64), (1, 1), len(rows)
+    middles, reaches = rows[:, :2], np.abs(rows[:, 2:4])
+    if rows[:, 4].any():
+        reaches = np.hypot(reaches[:, :1], reaches[:, 1:])
     corners = np.hstack([middles - reaches, middles + reaches])
     corners -= np.tile(corners[:, :2].min(axis=0), 2)
     # Such cells keep both the grid and the entries in proportion to the number of boxes.
     typical_side = math.sqrt(np.mean(sizes(corners).max(axis=1) ** 2))
     cell = max(typical_side, corners.max() / math.sqrt(4 * len(corners)), 1e-9)
-    return (corners / cell).astype(np.int64)
+    spans = (corners / cell).astype(np.int64)
+    last_column, last_row = spans[:, 2:].max(axis=0).tolist()
+    touched = np.abs(spans[:, 2:] - spans[:, :2] + 1).prod(axis=1).sum()
+    return spans, (last_row + 1, last_column + 1), touched
 
 
 def assign_to_winners(
@@ -89,12 +99,9 @@ def assign_to_winners(
     if not len(boxes):
         return winners, overlaps
     rows = as_rows(boxes, angles, groups)
-    reaches = np.abs(rows[:, 2:4])
-    if rows[:, 4].any():
-        reaches = np.hypot(reaches[:, :1], reaches[:, 1:])
-    spans = _grid_spans(rows[:, :2], reaches)
-    newest = np.full(spans[:, :1:-1].max(axis=0) + 1, -1)
-    entries = np.empty((np.abs(spans[:, 2:] - spans[:, :2] + 1).prod(axis=1).sum(), 2), np.int64)
+    spans, grid_shape, entry_count = _lay_grid(rows)
+    newest = np.full(grid_shape, -1)
+    entries = np.empty((entry_count, 2), np.int64)
     # A limit of 1 turns its rule off, whatever the rounding.
     max_iou, max_cover = (share if share < 1 else 2 for share in (max_iou, max_cover))
     _assign(

@@ -8,18 +8,16 @@ from msgspec import Meta
 from partwise.core.dataset import Dataset
 from partwise.core.errors import require
 from partwise.core.model_file import ModelFile
-from partwise.detect.options import SearchOptions
 from partwise.features.hog31 import HOG31
+from partwise.methods.dpm.root_training import RootTrainer
 from partwise.methods.dpm.star_bank import StarBank
 from partwise.methods.dpm.star_training import PartRecipe, StarTrainer
 from partwise.methods.dpm.stars import Reach, Star
 from partwise.scanners.templates.template_detector import (
-    SCALE_STEP,
     ComponentCount,
     SlidingWindowDetector,
 )
-from partwise.scanners.templates.template_training import TemplateTrainer
-from partwise.search.filter_bank import FilterBank
+from partwise.search.filter_bank import FilterBank, recent_bank
 from partwise.stages.outline.mask_learning import learn_masks
 from partwise.stages.outline.mean_masks import MeanMasks
 from partwise.stages.outline.outline_stage import Outlining
@@ -111,7 +109,8 @@ class DeformablePartModel(SlidingWindowDetector):
         data = prepare(samples, self.seed)
         space = self._choose_space(data)
         plans = self._plan(data, space, self.components)
-        roots = TemplateTrainer(data.samples, plans, space, self._recipe(data, space), jobs)
+        roots = RootTrainer(data.samples, plans, space, self._recipe(data, space), jobs)
+        roots.borrow = self.borrow
         roots.run()
         plan = PartRecipe(
             parts=self.parts, reach=int(self.reach), root_share=self.root_share, borrow=self.borrow
@@ -135,10 +134,10 @@ class DeformablePartModel(SlidingWindowDetector):
         ]
         self.fine_space_ = self.space_.finer()
 
-    def _bank(self, search: SearchOptions) -> FilterBank:
+    def _bank_for(self, step: float, min_size: float | None, max_size: float | None) -> FilterBank:
         spaces = self.space_, self.fine_space_
-        step = search.scale_step or SCALE_STEP
-        return StarBank(self.stars_, spaces, step, search.min_size, search.max_size, self.exact)
+        sizes = step, min_size, max_size
+        return recent_bank(StarBank, tuple(self.stars_), spaces, *sizes, self.exact)
 
     def _write(self, file: ModelFile) -> None:
         super()._write(file)

@@ -1,8 +1,10 @@
 """The latent values of the positives: each object's component, side, window and parts."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from partwise.core.arrays import Doubles, Floats
+from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.overlaps import overlapping
 from partwise.features.dense import FeatureSpace
 from partwise.imaging.octaves import Octaves
@@ -11,19 +13,22 @@ from partwise.scanners.templates.scanned import ScannedPicture
 from partwise.stages.outline.mask_learning import ObjectWindow
 from partwise.training.augment import cut_off
 
+LATENT_FLOOR = -1.3  # the lowest score of a window that may stand for an object
 _LATENT_IOU = 0.7  # from which a window may stand for an object
 _BEST_IOU_SHARE = 0.9  # an object of an odd shape makes do with about the best overlap there is
 _LEAST_IOU = 0.45  # even for such an object
 _BORROWING_MARGIN = 1.0  # behind the best component's score
 
 
-def choose_windows(
-    scanned: ScannedPicture, name: str, borrow: bool
-) -> tuple[list[tuple[int, ObjectWindow]], list[float]]:
+class ChosenWindows(NamedTuple):
+    windows: list[tuple[int, ObjectWindow]]  # each with its component
+    object_scores: list[float]  # the best of each object that any window found
+
+
+def choose_windows(scanned: ScannedPicture, name: str, borrow: bool) -> ChosenWindows:
     """Each object's best window with enough overlap, with the component that scores it highest.
 
-    With ``borrow``, components that come close get the object too. Also returns the best score
-    of each object that any window found.
+    With ``borrow``, components that come close get the object too.
     """
     sample = scanned.sample
     scores = scanned.hits.scores
@@ -43,7 +48,7 @@ def choose_windows(
         for row in fitting[firsts]:
             if scores[row] >= scores[fitting].max() - borrow * _BORROWING_MARGIN:
                 chosen.append((components[row], _object_window(scanned, row, numbers[index])))
-    return chosen, object_scores
+    return ChosenWindows(chosen, object_scores)
 
 
 def _object_window(scanned: ScannedPicture, row: int, number: int) -> ObjectWindow:
@@ -53,14 +58,14 @@ def _object_window(scanned: ScannedPicture, row: int, number: int) -> ObjectWind
     return ObjectWindow(scanned.picture, number, hit.column("windows"), flipped, hit.boxes, parts)
 
 
-def cut_positives(
+def place_in_windows(
     picture: Octaves,
     star: Star,
     spaces: tuple[FeatureSpace, FeatureSpace],
     matrices: Doubles,
     cuts: Doubles,
-) -> Floats:
-    """The vectors of windows that lie anywhere, with the parts at their best.
+) -> tuple[Floats, Ints]:
+    """The vectors and moves of windows that lie anywhere, with the parts at their best.
 
     Each matrix maps the root's cells to the picture's pixels.
     """
@@ -79,4 +84,4 @@ def cut_positives(
     down = np.outer(np.arange(len(matrices)), [0, 1])
     root_grid = roots.reshape(-1, columns, root_space.depth)
     fine_grid = fine.reshape(-1, width, fine_space.depth)
-    return star.place(root_grid, down * rows, fine_grid, down * height + reach)[0]
+    return star.place(root_grid, down * rows, fine_grid, down * height + reach)

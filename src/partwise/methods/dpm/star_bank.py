@@ -1,26 +1,30 @@
 """Scanning with star models: pruned by their roots, or at every place."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.features.dense import FeatureSpace
 from partwise.features.pyramid import Pyramid
+from partwise.imaging.octaves import Octaves
 from partwise.imaging.peaks import find_peaks
+from partwise.methods.dpm.latent import place_in_windows
 from partwise.methods.dpm.stars import Star
 from partwise.search.deformation import distance_transform
-from partwise.search.filter_bank import FilterBank
+from partwise.search.filter_bank import FilterBank, TileHits, WindowVerdicts
+from partwise.search.neighbourhoods import neighbourhoods
 
 _BATCH = 64  # placements whose vectors are in memory at once
-_CALL_COST = 900  # of describing one more region, in its cells
+_CELLS_A_PLACEMENT = 4  # of a tile
+_LEAST_PLACEMENTS = 256  # that any tile may have
 
 
 class StarBank(FilterBank):
     """A bank of roots, whose windows are then scored with their parts.
 
-    By default parts are placed only where a root's own score exceeds its floor, and
+    By default parts are placed only where a root's own score has a peak above its floor, and
     their features are computed only there. ``exact`` scores every place.
     """
 
@@ -42,35 +46,66 @@ class StarBank(FilterBank):
         self.part_count = max(len(star.anchors) for star in stars)
         self._floors = np.array([star.floor for star in stars], np.float64)
         self._reach = max(star.reach for star in stars)
-        self._star_biases = np.array([star.bias for star in stars], np.float32)
 
-    def examine(self, pyramid: Pyramid, floors: Doubles, index: int) -> tuple[Ints, Floats, Floats]:
+    def examine(self, pyramid: Pyramid, floors: Doubles, index: int) -> TileHits:
         tile = pyramid.tiles[index]
         grid = pyramid.grid(index)
         if self.exact:
-            scores = self.score_maps(pyramid, index)
-            tried = find_peaks(scores, floors, tile.owned)
+            tried = find_peaks(self.score_maps(pyramid, index), floors, tile.owned)
         else:
             scores = self.scores(tile, grid)
-            tried = np.flatnonzero(scores > self._floors[:, None, None])
-        numbers, y, x = np.unravel_index(tried, scores.shape)
-        # Rows of a score, four offsets, and the box of each part.
-        out = np.full((len(tried), 5 + 4 * self.part_count), np.nan, np.float32)
+            tried = find_peaks(scores, self._floors, tile.owned)
+            # No crowd is so dense. It bounds the cost where clutter excites every root.
+            most = max(scores[0].size // _CELLS_A_PLACEMENT, _LEAST_PLACEMENTS)
+            if len(tried) > most:
+                tried = np.sort(tried[np.argpartition(-scores.take(tried), most)[:most]])
+        return self._judge(pyramid, floors, index, tried, grid)
+
+    def revisit(self, pyramid: Pyramid, floor: float, places: Ints) -> list[TileHits]:
+        """What `examine` gives if the roots' peaks are these rows of (tile, star, row, column)."""
+        floors = np.full(len(self.stars), floor)
+        by_tile = []
+        for index, tile in enumerate(pyramid.tiles):
+            shape = len(self.stars), tile.rows, tile.columns
+            tried = np.ravel_multi_index(places[places[:, 0] == index, 1:].T, shape)
+            by_tile.append(self._judge(pyramid, floors, index, np.sort(tried)))
+        return by_tile
+
+    def _judge(
+        self, pyramid: Pyramid, floors: Doubles, index: int, tried: Ints, grid: Floats | None = None
+    ) -> TileHits:
+        tile = pyramid.tiles[index]
+        numbers, y, x = np.unravel_index(tried, (len(self.stars), tile.rows, tile.columns))
+        out = np.empty((len(tried), 5 + 4 * self.part_count), np.float32)
         places = np.column_stack([x, y])
-        for star, rows, vectors, moves in self._placements(pyramid, index, grid, numbers, places):
-            out[rows, :5] = star.judge(vectors)
-            out[rows, 5 : 5 + 2 * moves[0].size] = star.part_boxes(moves).reshape(len(rows), -1)
-        scores.fill(-np.inf)
-        scores.put(tried, out[:, 0] + self._star_biases[numbers])
-        peaks = find_peaks(scores, floors, tile.owned)
-        return peaks, scores.take(peaks), out[np.searchsorted(tried, peaks), 1:]
+        for star, rows, vectors, moves in self._placements(pyramid, index, numbers, places, grid):
+            out[rows] = self._verdicts(star, vectors, moves)
+        kept = out[:, 0] > floors[numbers]
+        return tried[kept], out[kept, 0], out[kept, 1:]
+
+    def _verdicts(self, star: Star, vectors: Floats, moves: Ints) -> Floats:
+        """Rows of a score, four offsets, and the box of each part."""
+        out = np.full((len(vectors), 5 + 4 * self.part_count), np.nan, np.float32)
+        out[:, :5] = star.judge(vectors)
+        out[:, 0] += star.bias
+        out[:, 5 : 5 + 2 * moves[0].size] = star.part_boxes(moves).reshape(len(vectors), -1)
+        return out
+
+    def judge_windows(self, picture: Octaves, number: int, matrices: Doubles) -> WindowVerdicts:
+        matrices, root_scores, _ = super().judge_windows(picture, number, matrices)
+        star = self.stars[number]
+        out = np.full((len(matrices), 5 + 4 * self.part_count), -np.inf, np.float32)
+        passing = root_scores > star.floor
+        if passing.any():
+            whole = np.zeros((passing.sum(), 4))
+            spaces = self.space, self.fine_space
+            placed = place_in_windows(picture, star, spaces, matrices[passing], whole)
+            out[passing] = self._verdicts(star, *placed)
+        return matrices, out[:, 0], out[:, 1:]
 
     def _tile_windows(self, pyramid: Pyramid, index: int, places: Ints) -> list[Floats]:
         windows: dict[int, Floats] = {}
-        placements = self._placements(
-            pyramid, index, pyramid.grid(index), places[:, 0], places[:, :0:-1]
-        )
-        for _, rows, vectors, _ in placements:
+        for _, rows, vectors, _ in self._placements(pyramid, index, places[:, 0], places[:, :0:-1]):
             windows.update(zip(rows.tolist(), map(np.copy, vectors), strict=True))
         return [windows[row] for row in range(len(places))]
 
@@ -78,59 +113,43 @@ class StarBank(FilterBank):
         return self.stars[number].flip(window, self.space)
 
     def _placements(
-        self, pyramid: Pyramid, index: int, grid: Floats, numbers: Ints, places: Ints
+        self, pyramid: Pyramid, index: int, numbers: Ints, places: Ints, grid: Floats | None = None
     ) -> Iterator[tuple[Star, Ints, Floats, Ints]]:
-        """Batches of one star's places: their rows, vectors and moves."""
+        """Batches of one star's places: their rows, vectors and moves. ``grid`` is the tile's."""
+        reach = self._reach
         ends = places + self.shapes[numbers, ::-1]
-        regions = np.hstack([2 * places - self._reach, 2 * ends + self._reach])
-        for group, region in _neighbourhoods(regions):
+        for group, region in neighbourhoods(np.hstack([2 * places - reach, 2 * ends + reach])):
             fine = pyramid.closer(index, self.fine_space, region)
+            if grid is None:
+                bounds = [*places[group].min(axis=0).tolist(), *ends[group].max(axis=0).tolist()]
+                coarse, origin = pyramid.around(index, bounds)
+            else:
+                coarse, origin = grid, (0, 0)
             for number in sorted(set(numbers[group].tolist())):
                 star = self.stars[number]
                 of_star = group[numbers[group] == number]
                 for start in range(0, len(of_star), _BATCH):
                     rows = of_star[start : start + _BATCH]
                     corners = 2 * places[rows] - region[:2]
-                    yield star, rows, *star.place(grid, places[rows], fine, corners)
+                    yield star, rows, *star.place(coarse, places[rows] - origin, fine, corners)
+
+    @cached_property
+    def _own_roots(self) -> FilterBank:
+        return FilterBank([star.own_root for star in self.stars], self.space, *self._sizes)
 
     def score_maps(self, pyramid: Pyramid, index: int) -> Floats:
         """Every window's score with its parts at their best, by the distance transform."""
         tile = pyramid.tiles[index]
         reach = self._reach
-        roots = []
-        for star in self.stars:
-            weights = star.split(star.weights).root
-            roots.append(replace(star.root, weights=weights, bias=star.bias, regression=None))
-        scores = FilterBank(roots, self.space, *self._sizes).scores(tile, pyramid.grid(index))
+        scores = self._own_roots.scores(tile, pyramid.grid(index))
         region = [-reach, -reach, 2 * tile.columns + reach, 2 * tile.rows + reach]
         fine = pyramid.closer(index, self.fine_space, region)
-        for star, root, totals in zip(self.stars, roots, scores, strict=True):
+        for star, totals in zip(self.stars, scores, strict=True):
             if not np.isfinite(totals).any():
                 continue
-            parts = [replace(root, weights=part, bias=0) for part in star.split(star.weights).parts]
-            responses = FilterBank(parts, self.fine_space, self.scale_step).scores_inside(fine)
+            responses = star.part_correlator.inside(fine)
             best, _ = distance_transform(np.stack(responses, axis=-1), star.costs, star.reach)
-            rows, columns = np.subtract(totals.shape, root.shape) + 1
+            rows, columns = np.subtract(totals.shape, star.root.shape) + 1
             for part, (x, y) in enumerate(star.anchors + reach):
                 totals[:rows, :columns] += best[y::2, x::2, part][:rows, :columns]
         return scores
-
-
-def _neighbourhoods(boxes: Ints) -> Iterator[tuple[Ints, list[int]]]:
-    """Groups of boxes with their bounds, split wherever that leaves fewer cells to describe."""
-    waiting = [np.arange(len(boxes))] if len(boxes) else []
-    while waiting:
-        group = waiting.pop()
-        bounds = [*boxes[group, :2].min(axis=0).tolist(), *boxes[group, 2:].max(axis=0).tolist()]
-        width, height = bounds[2] - bounds[0], bounds[3] - bounds[1]
-        if len(group) > 1 and width * height > 3 * _CALL_COST:
-            group = group[np.argsort(boxes[group, int(height > width)], kind="stable")]
-            both = _running_areas(boxes[group[:-1]]) + _running_areas(boxes[group[:0:-1]])[::-1]
-            if both.min() + _CALL_COST < width * height:
-                waiting += np.split(group, [both.argmin() + 1])
-                continue
-        yield group, bounds
-
-
-def _running_areas(boxes: Ints) -> Ints:
-    return (np.maximum.accumulate(boxes[:, 2:]) - np.minimum.accumulate(boxes[:, :2])).prod(axis=1)

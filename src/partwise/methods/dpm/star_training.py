@@ -1,16 +1,28 @@
 """Latent SVM: choose the positives' placements, mine hard negatives, and repeat."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
-from partwise.core.arrays import Doubles, Floats
+from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.boxes import sizes
 from partwise.core.workers import parallel_map
+from partwise.detect.candidates import Candidates
+from partwise.detect.scan import gather_hits
+from partwise.features.pyramid import Pyramid
 from partwise.imaging.filters import box_sums, integral_image
 from partwise.imaging.octaves import Octaves
-from partwise.methods.dpm.latent import choose_windows, cut_positives
+from partwise.methods.dpm.latent import (
+    LATENT_FLOOR,
+    ChosenWindows,
+    choose_windows,
+    place_in_windows,
+)
+from partwise.methods.dpm.root_training import RootTrainer
 from partwise.methods.dpm.star_bank import StarBank
 from partwise.methods.dpm.stars import MOVE_SCALE, Star, vector_length
 from partwise.scanners.templates.bootstrap import (
@@ -19,17 +31,14 @@ from partwise.scanners.templates.bootstrap import (
     Bootstrap,
     Calibration,
     Component,
+    Scanner,
 )
 from partwise.scanners.templates.positives import place_positives
-from partwise.scanners.templates.template_training import TemplateTrainer
 from partwise.search.filter_bank import FilterBank, Template
 from partwise.stages.outline.mask_learning import ObjectWindow, labelled_windows
 
 _LEAST_SQUARE_COST = 0.001  # of a part's dx^2 and dy^2, which keeps every spring pulling
-_LATENT_FLOOR = -1.3  # the lowest score of a window that may stand for an object
-_FLOOR_RANGE = (-1.0, -0.85)  # of the root's score from which parts are placed
-_FLOOR_PERCENTILE = 1  # of the objects' held-out scores
-_FLOOR_MARGIN = 0.15  # below that percentile
+_PLACES_A_ROUND = 15_000  # once every picture has been searched
 _RANDOM_SHARE = 0.3  # of the usual random negatives
 _SHARE = 0.75  # of the examples that a root gets
 _MOVE_EMPHASIS = 3.0  # in box regression, beside the root's features
@@ -60,7 +69,7 @@ class StarTrainer(Bootstrap[Star]):
     ``windows`` says, for each component, where it last lay on the objects.
     """
 
-    def __init__(self, roots: TemplateTrainer, plan: PartRecipe) -> None:
+    def __init__(self, roots: RootTrainer, plan: PartRecipe) -> None:
         recipe = replace(roots.recipe, cost=_COST * roots.recipe.cost)
         share = _SHARE * roots.share
         super().__init__(roots.samples, roots.classes, roots.space, recipe, share, roots.jobs)
@@ -68,22 +77,26 @@ class StarTrainer(Bootstrap[Star]):
         self.plan = plan
         self.spaces = self.space, self.space.finer()
         self._held_out_roots = roots.held_out
-        banks = [roots.bank(filters) for filters in roots.held_out]
-        self.windows, object_scores = _place_objects(roots, banks, plan.borrow)
+        self.windows = self._by_component(roots.names, [hits.windows for hits in roots.hits])
+        floors = {name: roots.pruning_floor(label) for label, name in enumerate(self.classes)}
         for component in roots.components:
             count = plan.parts or choose_part_count(component.placements.object_count)
-            floor = _pruning_floor(object_scores[component.name])
+            floor = floors[component.name]
             star = seed_star(component.template, self.space.channels, count, plan.reach, floor)
             self._add_component(component.name, star, 2 * self._budget(POSITIVES))
+        by_star = np.array([star.floor for star in self.with_mirrors()])
+        self._places = [
+            hits.places[hits.scores > by_star[hits.places[:, 1]]] for hits in roots.hits
+        ]
         roots.components.clear()  # their caches are large
 
     def run(self) -> Calibration:
         self._renew_positives(_RANDOM_SHARE)
         self._first_pass()
-        self.windows, _ = _place_objects(self, [self.bank()], self.plan.borrow)
+        self._place_objects()
         self._renew_positives(random_share=0)
         self._retrain()
-        calibration = self._finish(self._round(self.pictures))
+        calibration = self._finish(self._round(self._next_pictures()))
         for component in self.components:
             component.template = self._blended(component.template)
         return calibration
@@ -91,11 +104,40 @@ class StarTrainer(Bootstrap[Star]):
     def windows_of(self, name: str) -> list[list[ObjectWindow]]:
         return [self.windows[index] for index in np.flatnonzero(np.array(self.names) == name)]
 
+    def scanner(self, banks: list[FilterBank], floor: float) -> Scanner:
+        """The roots do not change any more, so their peaks are known."""
+        return self._scanner_with(banks, partial(_revisit, self._places, floor))
+
+    def _place_objects(self) -> None:
+        scan_picture = self.scanner([self.bank()], LATENT_FLOOR)
+
+        def choose(picture: int) -> list[ChosenWindows]:
+            scanned = scan_picture(picture)
+            return [choose_windows(scanned, name, self.plan.borrow) for name in self.classes]
+
+        labelled = [picture for picture, sample in enumerate(self.samples) if len(sample.boxes)]
+        by_picture = parallel_map(choose, labelled, self.jobs, "Placing the objects")
+        self.windows = self._by_component(self.names, by_picture)
+
+    def _by_component(
+        self, names: list[str], by_picture: Iterable[list[ChosenWindows]]
+    ) -> list[list[ObjectWindow]]:
+        windows: list[list[ObjectWindow]] = [[] for _ in names]
+        for chosen in chain.from_iterable(by_picture):
+            for component, window in chosen.windows:
+                windows[component].append(window)
+        # A component whose windows have found no object makes do with the labelled boxes.
+        pairs = zip(windows, names, strict=True)
+        return [found or labelled_windows(self.samples, name) for found, name in pairs]
+
+    def _efforts(self) -> Doubles:
+        return np.array(list(map(len, self._places))) / _PLACES_A_ROUND
+
     def _bank_of(self, filters: list[Star]) -> FilterBank:
         return StarBank(filters, self.spaces, TRAINING_SCALE_STEP)
 
     def _cut(self, picture: Octaves, template: Star, matrices: Doubles, cuts: Doubles) -> Floats:
-        return cut_positives(picture, template, self.spaces, matrices, cuts)
+        return place_in_windows(picture, template, self.spaces, matrices, cuts)[0]
 
     def _solved(self, component: Component[Star], weights: Floats, bias: float) -> Star:
         squares = component.template.split(weights).moves[:, ::2]
@@ -139,34 +181,10 @@ class StarTrainer(Bootstrap[Star]):
         self._gather_examples(random_share, "Placing the parts")
 
 
-def _place_objects(
-    trainer: TemplateTrainer | StarTrainer, banks: list[FilterBank], borrow: bool
-) -> tuple[list[list[ObjectWindow]], dict[str, list[float]]]:
-    """Each component's windows on the objects, and each class's best score for each object."""
-    scan_picture = trainer.scanner(banks, _LATENT_FLOOR)
-
-    def choose(picture: int) -> list[tuple[list[tuple[int, ObjectWindow]], list[float]]]:
-        scanned = scan_picture(picture)
-        return [choose_windows(scanned, name, borrow) for name in trainer.classes]
-
-    windows: list[list[ObjectWindow]] = [[] for _ in trainer.names]
-    object_scores: dict[str, list[float]] = {name: [] for name in trainer.classes}
-    labelled = [picture for picture, sample in enumerate(trainer.samples) if len(sample.boxes)]
-    for by_class in parallel_map(choose, labelled, trainer.jobs, "Placing the objects"):
-        for name, (chosen, scores) in zip(trainer.classes, by_class, strict=True):
-            object_scores[name] += scores
-            for component, window in chosen:
-                windows[component].append(window)
-    # A component whose windows have found no object makes do with the labelled boxes.
-    pairs = zip(windows, trainer.names, strict=True)
-    windows = [found or labelled_windows(trainer.samples, name) for found, name in pairs]
-    return windows, object_scores
-
-
-def _pruning_floor(scores: list[float]) -> float:
-    """A little below nearly all that the roots gave to objects that they had not seen."""
-    lowest = np.percentile(scores, _FLOOR_PERCENTILE) - _FLOOR_MARGIN if scores else -np.inf
-    return float(np.clip(lowest, *_FLOOR_RANGE))
+def _revisit(
+    places: list[Ints], floor: float, pyramid: Pyramid, bank: StarBank, picture: int
+) -> Candidates:
+    return gather_hits(pyramid, bank, bank.revisit(pyramid, floor, places[picture]))
 
 
 def choose_part_size(root: Template) -> int:

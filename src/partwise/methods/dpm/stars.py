@@ -15,7 +15,8 @@ from partwise.core.kernel import kernel, step
 from partwise.core.lanes import LANES, WIDE, load, peek, poke, store
 from partwise.core.schema import APART, Shape
 from partwise.features.dense import FeatureSpace
-from partwise.search.filter_bank import MAX_WINDOW_SIDE, Score, Template, pack_rows, respond
+from partwise.search.correlation import Correlator, pack_rows, respond
+from partwise.search.filter_bank import MAX_WINDOW_SIDE, Score, Template
 
 # Moves enter a placement's vector at this scale, which sets how firmly the SVM holds their costs.
 MOVE_SCALE = 0.25
@@ -129,7 +130,7 @@ class Star:
 
     Attributes
     ----------
-    root : the root as a detector of its own. Parts are placed where it exceeds ``floor``.
+    root : the root as a detector of its own. Parts are placed at its peaks above ``floor``.
     anchors : each part's resting ``x, y``, in half cells from the root's top left corner
     size : the side of a part, in half cells
     reach : the longest move of a part along each axis
@@ -168,6 +169,17 @@ class Star:
     def costs(self) -> Floats:
         """Each part's price for ``dx^2, dx, dy^2, dy``."""
         return self.split(self.weights).moves * np.float32(MOVE_SCALE)
+
+    @property
+    def own_root(self) -> Template:
+        """The root's share of ``weights``, with the star's bias."""
+        weights = self.split(self.weights).root
+        return replace(self.root, weights=weights, bias=self.bias, regression=None)
+
+    @cached_property
+    def part_correlator(self) -> Correlator:
+        count = len(self.anchors)
+        return Correlator(list(self.split(self.weights).parts), [0] * count, [None] * count)
 
     @cached_property
     def _part_filters(self) -> Floats:

@@ -173,7 +173,7 @@ class HOGDetector(SlidingWindowDetector):
         """
         require_fitted(self, "classes_")
         grid = self.space_.describe(as_image(image))
-        return FilterBank(self.templates_, self.space_, SCALE_STEP).scores_inside(grid)
+        return FilterBank(self.templates_, self.space_, SCALE_STEP).correlator.inside(grid)
 
 
 def template_from_opencv(

@@ -30,8 +30,7 @@ _DEPTH = 1.3  # of that kernel, in planes
 _DRIFT = 1.3  # votes are gathered this many radii wide, since the kernel moves
 _LEAST_HYPOTHESES = 40
 _HYPOTHESES_AN_OBJECT = 1.4  # for each object that the picture has room for
-_PEAKS_A_HYPOTHESIS = 3  # before overlapping ones are suppressed
-_PEAK_IOU = 0.6  # from which they are
+_PEAK_IOU = 0.6  # from which the weaker of two peaks is dropped
 
 
 class Activations(NamedTuple):
@@ -108,16 +107,21 @@ class VotingSpace:
         cast(self.tables.binned, voters, bins)
         return bins
 
-    def hypotheses(self, size: Size, first: int, last: int, effort: int = 1) -> Candidates:
-        """The strongest modes: as many as the picture has room for, times ``effort``."""
-        room = size[0] * size[1] / self.side_at(first) ** 2
-        limit = effort * max(_LEAST_HYPOTHESES, round(_HYPOTHESES_AN_OBJECT * room))
-        bins = self.accumulate(size, first, last)
-        peaks, heights = strongest(bins, 1e-9, _PEAKS_A_HYPOTHESIS * limit, BIN_BLUR)
+    def peaks(self, size: Size, first: int, last: int) -> Doubles:
+        """Where mean shift may start, as rows of (x, y, plane), the strongest first."""
+        peaks, heights = strongest(self.accumulate(size, first, last), 1e-9, sigma=BIN_BLUR)
         peaks[:, 2] += first
         peaks[:, :2] *= self.bin_size(peaks[:, 2:])
         squares = around(peaks[:, :2], self.side_at(peaks[:, 2:]))
-        return self.climb(peaks[suppress(squares, heights, iou=_PEAK_IOU)[:limit]])
+        return peaks[suppress(squares, heights, iou=_PEAK_IOU)]
+
+    def plenty(self, size: Size, first: int) -> int:
+        """The modes to start with: more than the picture has room for objects."""
+        room = size[0] * size[1] / self.side_at(first) ** 2
+        return max(_LEAST_HYPOTHESES, round(_HYPOTHESES_AN_OBJECT * room))
+
+    def hypotheses(self, size: Size, first: int, last: int) -> Candidates:
+        return self.climb(self.peaks(size, first, last)[: self.plenty(size, first)])
 
     def climb(self, starts: Doubles) -> Candidates:
         """Run mean shift from rows of (x, y, plane).

@@ -113,21 +113,22 @@ class ShapeModel:
         More modes are taken as long as the weakest still have a ``plausible`` score.
         """
         shape = self.classes[space.label]
-        planes = space.planes(picture.size, least, most)
+        first, last = space.planes(picture.size, least, most)
+        peaks = space.peaks(picture.size, first, last)
         cover = 1 if self.verify else shape.rule.max_cover
-        effort = 1
-        earlier_count = 0
+        start = 0
+        stop = space.plenty(picture.size, first)
+        found = Candidates()
         while True:
-            modes = space.hypotheses(picture.size, *planes, effort)
-            ranks = np.arange(len(modes))
-            found = shape.score(picture, replace(modes, sources=ranks), plausible)
+            modes = space.climb(peaks[start:stop])
+            scored = shape.score(picture, replace(modes, sources=np.arange(len(modes))), plausible)
+            scored = replace(scored, sources=start + scored.column("sources"))
+            found = Candidates.join([scored[scored.scores > 0], found])
             found = found[suppress(found.boxes, found.scores, iou=shape.rule.max_iou, cover=cover)]
-            found = found[found.scores > 0]
-            passes = np.isin(ranks, found.column("sources")[found.scores > plausible])
-            if len(modes) <= earlier_count or not tail_passes(passes):
+            passes = np.isin(np.arange(stop), found.column("sources")[found.scores > plausible])
+            if stop >= len(peaks) or not tail_passes(passes):
                 break
-            effort *= 2
-            earlier_count = len(modes)
+            start, stop = stop, 2 * stop
         voters = objects(
             space.activations.voter_table(*votes) for votes in found.column("evidence")
         )

@@ -1,4 +1,4 @@
-"""The attentional cascade: stages of small trees, run on eight neighbouring windows at a time."""
+"""The attentional cascade: stages of small trees, run on sixteen neighbouring windows at a time."""
 
 import functools
 from dataclasses import dataclass, field, replace
@@ -12,17 +12,17 @@ from partwise.core.boxes import Size
 from partwise.core.errors import require
 from partwise.core.kernel import kernel, step
 from partwise.core.lanes import (
-    LANES,
+    WIDE,
     Lanes,
+    has_bit,
     lane_bits,
-    load,
-    load_pairs,
     load_rectangles,
+    load_wide,
     lowest_bit,
     maximum,
     peek,
     poke,
-    splat,
+    splat_wide,
     sqrt,
     store,
     where,
@@ -32,7 +32,9 @@ from partwise.scanners.patches.haar import MID_GREY, corners_of, integrate
 
 MAX_WINDOW = 250  # pixels a side: the sums of a larger window would overflow
 _CODES = 256  # of a local binary pattern
-_ALL = (1 << LANES) - 1  # a bit for each lane
+_WORDS = _CODES // 32  # that hold a bit for each
+_EVEN = 0x55555555  # every other bit
+_ALL = (1 << WIDE) - 1  # a bit for each lane
 NODE_COLUMNS = ("rectangles", "weights", "tilted", "thresholds", "children", "leaves")
 
 
@@ -41,7 +43,7 @@ class _PackedCascade(NamedTuple):
 
     numbers: Floats  # for each node: three weights, the threshold, and the left and right leaf
     links: NDArray[np.int32]  # its number in its tree, and those of its children, or 0
-    subsets: Floats  # for LBP: whether each code goes left
+    subsets: NDArray[np.int32]  # for LBP: a bit for each code that goes left
     stage_ends: Ints  # in nodes
     stage_thresholds: Floats
     stumps: bool
@@ -100,6 +102,11 @@ def _add_trees(
     scratch: Floats,
 ) -> Lanes:
     numbers, links = packed.numbers, packed.links
+    if packed.stumps and packed.subsets.size:
+        for node in range(first, last):
+            low = has_bit(packed.subsets, _WORDS * node, _pattern(sums, at, corners, node))
+            total += where(low, peek(numbers, 6 * node + 4), peek(numbers, 6 * node + 5))
+        return total
     if packed.stumps:
         for node in range(first, last):
             low = _haar(sums, at, corners, numbers, node) < peek(numbers, 6 * node + 3) * norm
@@ -107,18 +114,31 @@ def _add_trees(
         return total
     for node in range(first, last):
         if packed.subsets.size:
-            code = _pattern(sums, at, corners, node)
-            low = load_pairs(packed.subsets, node * (_CODES + 1), splat(0), 0, code)[0] > 0
+            low = has_bit(packed.subsets, _WORDS * node, _pattern(sums, at, corners, node))
         else:
             low = _haar(sums, at, corners, numbers, node) < peek(numbers, 6 * node + 3) * norm
         # Slot 0 holds zeros, and a node with a child has a leaf of 0 on that side.
-        left = peek(numbers, 6 * node + 4) + load(scratch, LANES * peek(links, 3 * node + 1))
-        right = peek(numbers, 6 * node + 5) + load(scratch, LANES * peek(links, 3 * node + 2))
+        left = peek(numbers, 6 * node + 4) + load_wide(scratch, WIDE * peek(links, 3 * node + 1))
+        right = peek(numbers, 6 * node + 5) + load_wide(scratch, WIDE * peek(links, 3 * node + 2))
         if peek(links, 3 * node):
-            store(scratch, LANES * peek(links, 3 * node), where(low, left, right))
+            store(scratch, WIDE * peek(links, 3 * node), where(low, left, right))
         else:
             total += where(low, left, right)
     return total
+
+
+@step
+def _passed_over(failed: int, first_is: int) -> int:
+    """OpenCV passes over the window after one that failed the first stage, if it looked at that.
+
+    So in each run of failing lanes it looks at every other one, from the first. Adding a run's
+    first bit carries through the run, which tells the runs that start at odd lanes from the rest.
+    """
+    failed &= ~first_is
+    odd_starts = failed & ~(failed << 1) & ~_EVEN
+    odd_runs = failed & ~(failed + odd_starts)
+    looked_at = (odd_runs & ~_EVEN) | (failed & ~odd_runs & _EVEN)
+    return looked_at << 1 | first_is
 
 
 @kernel
@@ -127,28 +147,30 @@ def _scan(
     corners: NDArray[np.uint32],
     inner: NDArray[np.uint32],
     packed: _PackedCascade,
-    grid: tuple[int, int, int],
+    lines: Ints,
     area: float,
     least_contrast: float,
-    skips: Ints,
+    skips: bool,
     scratch: Floats,
     places: Ints,
     scores: Floats,
 ) -> int:
-    rows, columns, row_stride = grid
+    """``lines`` has rows of (top, number of windows), and ``places`` gets (line, window)."""
     pitch = sums.shape[2]
     floor = (area * least_contrast) ** 2
     count = 0
-    for row in range(rows):
+    for line in range(len(lines)):
         skipped = 0
-        for column in range(0, columns, LANES):
-            at = row * row_stride * 3 * pitch + column
-            offset = _rectangle(sums, at, inner, 0) - area * MID_GREY
-            variance = area * _rectangle(sums, at + pitch, inner, 0) - offset * offset
-            alive = lane_bits(variance > floor) if least_contrast else _ALL
-            alive &= _ALL >> max(column + LANES - columns, 0)
-            norm = sqrt(maximum(variance, 0))
-            total = splat(0)
+        columns = lines[line, 1]
+        for column in range(0, columns, WIDE):
+            at = lines[line, 0] * 3 * pitch + column
+            alive = _ALL >> max(column + WIDE - columns, 0)
+            norm = total = splat_wide(0)
+            if least_contrast or not packed.subsets.size:
+                offset = _rectangle(sums, at, inner, 0) - area * MID_GREY
+                variance = area * _rectangle(sums, at + pitch, inner, 0) - offset * offset
+                alive &= lane_bits(variance > floor) if least_contrast else _ALL
+                norm = sqrt(maximum(variance, 0))
             first = 0
             if not alive:
                 skipped = 0
@@ -156,35 +178,22 @@ def _scan(
                 if not alive:
                     break
                 last = peek(packed.stage_ends, stage)
-                start = total if packed.cumulative else splat(0)
+                start = total if packed.cumulative else splat_wide(0)
                 total = _add_trees(sums, at, corners, packed, first, last, norm, start, scratch)
                 failed = lane_bits(total < peek(packed.stage_thresholds, stage))
                 first = last
-                if stage == 0 and len(skips):
-                    skipped = peek(skips, (skipped & (_ALL + 1)) | (failed & alive))
+                if stage == 0 and skips:
+                    skipped = _passed_over(failed & alive, skipped >> WIDE)
                     failed |= skipped
                 alive &= ~failed
-            store(scores, len(scores) - LANES, total)
+            store(scores, len(scores) - WIDE, total)
             while alive:
                 lane = lowest_bit(alive)
-                poke(places, count, row * columns + column + lane)
-                poke(scores, count, peek(scores, len(scores) - LANES + lane))
+                places[count, 0], places[count, 1] = line, column + lane
+                poke(scores, count, peek(scores, len(scores) - WIDE + lane))
                 count += 1
                 alive &= alive - 1
     return count
-
-
-@functools.cache
-def _skip_table() -> Ints:
-    """OpenCV passes over the window after one that failed the first stage.
-
-    Given whether the first lane is passed over (bit 8) and the lanes that fail, this gives the
-    lanes passed over, and in bit 8 the first of the next eight.
-    """
-    skipped, failed = np.divmod(np.arange(2 << LANES), 1 << LANES)
-    for lane in range(LANES):
-        skipped |= (failed & ~skipped & (1 << lane)) << 1
-    return skipped
 
 
 def _empty(dtype: type, *row_shape: int) -> Any:
@@ -268,14 +277,14 @@ class Cascade:
         leaves = np.where(self.children == 0, self.leaves, 0)
         numbers = np.column_stack([self.weights, self.thresholds, leaves]).astype(np.float32)
         links = np.column_stack([self._numbers_in_trees()[0], self.children]).astype(np.int32)
-        subsets = np.pad(self.subsets, ((0, 0), (0, 1))).astype(np.float32)
+        subsets = np.packbits(self.subsets, axis=1, bitorder="little").view("<i4").astype(np.int32)
         return _PackedCascade(
             numbers[self._order],
             links[self._order],
             subsets[self._order[: len(subsets)]],
             self.tree_ends[self.stage_ends - 1],
             self.stage_thresholds.astype(np.float32),
-            not len(subsets) and not self.children.any(),
+            not self.children.any(),
             self.cumulative,
         )
 
@@ -297,39 +306,56 @@ class Cascade:
         return self._layouts[pitch, stride]
 
     def scan(
-        self, plane: Floats, strides: tuple[int, int], least_contrast: float, skip: bool = False
+        self, plane: Floats, strides: tuple[int, int], least_contrast: float
     ) -> tuple[Ints, Floats]:
         """The ``x, y`` and the last sum of each window that passes. The stride in x is 1 or 2.
 
         A window whose standard deviation is at most ``least_contrast`` fails at once.
         """
         height, width = plane.shape
-        across, down = strides
-        rows, columns = (height - self.size[1]) // down + 1, (width - self.size[0]) // across + 1
-        if rows <= 0 or columns <= 0:
+        lines = self.lines(0, height, width, strides)
+        return self.scan_lines(plane, lines, strides[0], least_contrast)
+
+    def lines(self, top: int, height: int, width: int, strides: tuple[int, int]) -> Ints:
+        """Rows of (top, number of windows), for a part of a plane that starts at its left edge."""
+        tops = np.arange(top, top + height - self.size[1] + 1, strides[1])
+        columns = max((width - self.size[0]) // strides[0] + 1, 0)
+        return np.column_stack([tops, np.full(len(tops), columns)])
+
+    def scan_lines(
+        self, plane: Floats, lines: Ints, stride: int, least_contrast: float, skip: bool = False
+    ) -> tuple[Ints, Floats]:
+        """`scan` along some `lines`, so that one plane can hold several small levels."""
+        height, width = plane.shape
+        windows = int(lines[:, 1].sum())
+        if not windows:
             return np.empty((0, 2), np.int64), np.empty(0, np.float32)
         # Few pitches make few layouts, and no power of two means fewer clashes in the cache.
-        pitch = (1 << (width - 1).bit_length()) + 4 * LANES
-        tilted = bool(self.tilted.any())
+        pitch = (1 << (width - 1).bit_length()) + 3 * WIDE
         sums = aligned_empty(height + 1, 3, pitch).view(np.int32)
-        sums[0] = 0
-        integrate(np.ascontiguousarray(plane), across, tilted, np.zeros((3, pitch), np.int32), sums)
-        places = np.empty(rows * columns, np.int64)
-        scores = np.empty(rows * columns + LANES, np.float32)
+        squares = bool(least_contrast) or not len(self.subsets)
+        scratch = np.zeros((5, pitch), np.int32)
+        integrate(np.ascontiguousarray(plane), stride, squares, self._is_tilted, scratch, sums)
+        places = np.empty((windows, 2), np.int64)
+        scores = np.empty(windows + WIDE, np.float32)
         count = _scan(
             sums,
-            *self._offsets(pitch, across),
+            *self._offsets(pitch, stride),
             self._packed,
-            (rows, columns, down),
+            lines,
             float((self.size[0] - 2) * (self.size[1] - 2)),
             float(least_contrast),
-            _skip_table()[: None if skip else 0],
-            np.zeros(LANES * self._largest_tree, np.float32),
+            skip,
+            np.zeros(WIDE * self._largest_tree, np.float32),
             places,
             scores,
         )
-        y, x = np.divmod(places[:count], columns)
-        return np.column_stack([x * across, y * down]), scores[:count].copy()
+        line, column = places[:count].T
+        return np.column_stack([column * stride, lines[line, 0]]), scores[:count].copy()
+
+    @functools.cached_property
+    def _is_tilted(self) -> bool:
+        return bool(self.tilted.any())
 
     @functools.cached_property
     def _largest_tree(self) -> int:

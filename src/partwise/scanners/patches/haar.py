@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from partwise.core.arrays import Doubles, Floats, Ints, aligned_empty
 from partwise.core.boxes import Size
-from partwise.core.kernel import kernel
+from partwise.core.kernel import kernel, step
 from partwise.core.lanes import WIDE, load_wide, maximum, minimum, peek, poke, splat_wide, store
 
 MID_GREY = 128  # taken off before squaring, which keeps variances exact enough in float32
@@ -26,39 +26,59 @@ PAPER_KINDS = 5  # the first so many
 ALL_KINDS = len(_KINDS) + 3  # the last three are all two rectangles that lie apart
 
 
+@step
+def _add_along(columns: NDArray[np.int32], stride: int, out: NDArray[np.int32]) -> None:
+    """The sum of all columns before each one."""
+    odd_start = len(out) // 2 if stride == 2 else 1
+    total = np.int32(0)
+    for pair in range(len(columns) // 2):
+        even = pair if stride == 2 else 2 * pair
+        poke(out, even, total)
+        total += peek(columns, 2 * pair)
+        poke(out, even + odd_start, total)
+        total += peek(columns, 2 * pair + 1)
+
+
 @kernel
 def integrate(
-    plane: Floats, stride: int, tilted: bool, diagonals: NDArray[np.int32], out: NDArray[np.int32]
+    plane: Floats,
+    stride: int,
+    squares: bool,
+    tilted: bool,
+    scratch: NDArray[np.int32],
+    out: NDArray[np.int32],
 ) -> None:
-    """Integral images of the rounded pixels, of their squares, and perhaps turned by 45 degrees.
+    """Integral images of the rounded pixels, and perhaps of their squares and turned by 45 degrees.
 
-    ``out`` has shape (rows + 1, 3, pitch), with zeros in its first row. Sums may wrap around,
-    since only differences are used. With a stride of 2, each row holds its even columns first.
+    ``out`` has shape (rows + 1, 3, pitch), and ``scratch`` five such rows of zeros. Sums may wrap
+    around, since only differences are used. With a stride of 2, each row holds its even columns
+    first.
     """
     height, width = plane.shape
     pitch = out.shape[2]
     odd = stride - 1
-    half = odd * (pitch // 2)
+    column_sums, column_squares = scratch[0, : width + 2], scratch[1, : width + 2]
+    row_sums, falling, rising = scratch[2], scratch[3], scratch[4]
+    for at in range(3 * pitch):
+        poke(out, at, 0)
     for y in range(height):
-        row = (y + 1) * 3 * pitch
-        values = squares = np.int32(0)
-        for x in range(width + 1):
-            at = row + (x >> odd) + (x & 1) * half
-            poke(out, at, peek(out, at - 3 * pitch) + values)
-            poke(out, at + pitch, peek(out, at - 2 * pitch) + squares)
-            if tilted:
-                diagonals[0, x] = values
-            value = np.int32(peek(plane, y * width + min(x, width - 1)) + np.float32(0.5))
-            values, squares = values + value, squares + (value - MID_GREY) * (value - MID_GREY)
+        for x in range(width):
+            value = np.int32(peek(plane, y * width + x) + np.float32(0.5))
+            poke(column_sums, x, peek(column_sums, x) + value)
+            poke(column_squares, x, peek(column_squares, x) + (value - MID_GREY) ** 2)
+        _add_along(column_sums, stride, out[y + 1, 0])
+        if squares:
+            _add_along(column_squares, stride, out[y + 1, 1])
         if tilted:
             # Row sums added along both diagonals differ by the triangle above each point.
+            for x in range(width):
+                row_sums[x + 1] = row_sums[x] + np.int32(plane[y, x] + np.float32(0.5))
             for x in range(width + 1):
-                diagonals[1, x] = diagonals[1, min(x + 1, width)] + diagonals[0, x]
+                falling[x] = falling[min(x + 1, width)] + row_sums[x]
             for x in range(width, 0, -1):
-                diagonals[2, x] = diagonals[2, x - 1] + diagonals[0, x - 1]
+                rising[x] = rising[x - 1] + row_sums[x - 1]
             for x in range(width + 1):
-                at = row + 2 * pitch + (x >> odd) + (x & 1) * half
-                poke(out, at, diagonals[1, x] - diagonals[2, x])
+                out[y + 1, 2, (x >> odd) + (x & odd) * (pitch // 2)] = falling[x] - rising[x]
 
 
 def corners_of(rectangles: Ints, tilted: NDArray[np.bool_] | bool = False) -> tuple[Ints, Ints]:

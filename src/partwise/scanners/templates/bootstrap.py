@@ -12,10 +12,12 @@ import numpy as np
 from partwise.core.arrays import Doubles, Floats
 from partwise.core.dataset import Sample
 from partwise.core.workers import cluster, parallel_map
+from partwise.detect.candidates import Candidates
 from partwise.detect.scan import scan
 from partwise.detect.scoring import ClassRule, Suspect, rule_from_boxes
 from partwise.evaluate.folds import deal_folds
 from partwise.features.dense import FeatureSpace
+from partwise.features.pyramid import Pyramid
 from partwise.imaging.decode import read_header
 from partwise.imaging.octaves import Octaves
 from partwise.scanners.templates.positives import Placements
@@ -39,13 +41,14 @@ _RIDGE = 2.0  # the regression's penalty
 _POSITIVE_WEIGHT = 0.6  # beside a negative's 1, if there are POSITIVES of them
 _MAX_POSITIVE_WEIGHT = 4  # however few there are
 TRAINING_SCALE_STEP = 2 ** (1 / 5)
-_MINING_FLOOR = -1.1  # the lowest score of a hit: just outside the margin
+MINING_FLOOR = -1.1  # the lowest score of a hit: just outside the margin
 _FOLDS = 8  # with fewer, a held-out filter is much worse than the whole one
-_SILENT = -1e3  # the bias of a filter that finds nothing
 _MAX_ROUNDS = 8
 _SETTLED = 0.15  # the share of a round's fresh negatives that may still be false positives
 
 Filter = TypeVar("Filter", bound=Any)  # a `Template`, or a model with the same weights and bias
+Search = Callable[[Pyramid, Any, int], Candidates]  # given a bank, and the picture's number
+Scanner = Callable[[int], ScannedPicture]
 
 
 class Calibration(NamedTuple):
@@ -69,6 +72,7 @@ class Bootstrap(ABC, Generic[Filter]):
     """The state of one training run, with a ``share`` of the usual numbers of windows.
 
     ``folds`` has each sample's fold, and ``held_out`` for each fold filters that have not seen it.
+    ``trials`` has what those found, for each class and picture.
     """
 
     samples: Sequence[Sample]
@@ -80,6 +84,7 @@ class Bootstrap(ABC, Generic[Filter]):
     pyramids: PyramidStore = field(init=False)
     summary: str = field(init=False)
     held_out: list[list[Filter]] = field(init=False)
+    trials: list[list[Trial]] = field(init=False)
 
     def __post_init__(self) -> None:
         samples, recipe = self.samples, self.recipe
@@ -99,6 +104,10 @@ class Bootstrap(ABC, Generic[Filter]):
     @abstractmethod
     def _cut(self, picture: Octaves, template: Filter, matrices: Doubles, cuts: Doubles) -> Floats:
         """The positive windows of some `Placements`."""
+
+    @abstractmethod
+    def _efforts(self) -> Doubles:
+        """For each picture, the share of a later round's work that its search takes."""
 
     def objects_of(self, name: str) -> list[Doubles]:
         return [sample.objects(name) for sample in self.samples]
@@ -121,10 +130,13 @@ class Bootstrap(ABC, Generic[Filter]):
     def bank(self, filters: list[Filter] | None = None) -> FilterBank:
         return self._bank_of(self.with_mirrors(filters))
 
-    def scanner(self, banks: list[FilterBank], floor: float) -> Callable[[int], ScannedPicture]:
+    def scanner(self, banks: list[FilterBank], floor: float) -> Scanner:
         """Scans a picture with the one bank, or its fold's. A cluster can be sent the result."""
+        return self._scanner_with(banks, partial(_scan_everywhere, floor))
+
+    def _scanner_with(self, banks: list[FilterBank], search: Search) -> Scanner:
         by_picture = [banks[fold % len(banks)] for fold in self.folds]
-        return partial(_scan_picture, self.pyramids, by_picture, self.names, self.recipe, floor)
+        return partial(_scan_picture, self.pyramids, by_picture, self.names, self.recipe, search)
 
     def _budget(self, windows: int, among: float = 1) -> int:
         return math.ceil(windows * self.share / among)
@@ -198,21 +210,21 @@ class Bootstrap(ABC, Generic[Filter]):
         quotas = list(map(self._regression_quota, self.components)) if self.recipe.refine else []
         examine = partial(ScannedPicture.regression_examples, quotas=quotas)
         title = f"Mining, round {self._rounds}"
-        mined = self._mine(pictures, [self.bank()], title, examine, self._keep_for_regression)
+        scanner = self.scanner([self.bank()], MINING_FLOOR)
+        mined = self._mine(pictures, scanner, title, examine, self._keep_for_regression)
         self._retrain()
         return mined.false_positives / self._budget(_FRESH_NEGATIVES) <= _SETTLED
 
     def _mine(
         self,
         pictures: list[int],
-        banks: list[FilterBank],
+        scan_picture: Scanner,
         title: str,
         examine: Callable[[ScannedPicture], Any],
         digest: Callable[[Any], Any] | None = None,
     ) -> MiningRound:
         """Add hard negatives, and report what ``examine`` makes of each picture's hits."""
         # A cluster's workers get these, and not the trainer with its caches.
-        scan_picture = self.scanner(banks, _MINING_FLOOR)
         known = [learner.known for learner in self.learners]
         fresh = self._budget(_FRESH_NEGATIVES)
         quotas = np.ceil(fresh * (self.areas / self.areas[pictures].sum())) + 1
@@ -249,12 +261,21 @@ class Bootstrap(ABC, Generic[Filter]):
                 component.template, regression=weights, regression_bias=bias
             )
 
+    def _next_pictures(self) -> list[int]:
+        """Once all have been searched. A round takes few negatives, and these offer enough."""
+        efforts = self._efforts()
+        if efforts.sum() <= 1:
+            return self.pictures
+        order = self.rng.permutation(len(efforts))
+        return np.sort(order[np.cumsum(efforts[order]) - efforts[order] < 1]).tolist()
+
     def _finish(self, settled: bool) -> Calibration:
         while not settled and self._rounds < _MAX_ROUNDS - 1:
-            settled = self._round(self.pictures)
+            settled = self._round(self._next_pictures())
         if self.recipe.refine:
             list(parallel_map(self._fit_regression, self.components, self.jobs, "Fitting boxes"))
-        calibration = self._calibrate(self._held_out_round())
+        self.trials = self._held_out_round()
+        calibration = self._calibrate(list(self.trials))
         reason = "false alarms had become rare" if settled else "the limit"
         held = sum(learner.negative_count for learner in self.learners)
         rounds = self._rounds + 1
@@ -265,22 +286,28 @@ class Bootstrap(ABC, Generic[Filter]):
         """Mine each picture with filters that have not seen it. Returns each class's trials."""
         folds = range(self.folds.max() + 1)
         self.held_out = [self._filters_without(fold) for fold in folds]
-        banks = [self._trial_bank(fold) for fold in folds]
         classes = list(enumerate(zip(self.classes, self.rules, strict=True)))
+        # A filter that could not be trained without a fold has seen it, and has no say there.
+        is_unseen = np.array(
+            [
+                [learner.has_positives_outside(self.folds == fold) for learner in self.learners]
+                for fold in folds
+            ]
+        )[self.folds]
 
         def judge(scanned: ScannedPicture) -> list[Trial]:
-            return [scanned.trial(label, name, rule) for label, (name, rule) in classes]
+            hits = scanned.hits[is_unseen[scanned.picture, scanned.components]]
+            fair = replace(scanned, hits=hits)
+            return [fair.trial(label, name, rule) for label, (name, rule) in classes]
 
-        by_picture = self._mine(self.pictures, banks, "Mining and calibrating", judge).reports
-        return list(map(list, zip(*by_picture, strict=True)))
+        reports = self._mine_held_out(list(map(self.bank, self.held_out)), judge)
+        return list(map(list, zip(*reports, strict=True)))
 
-    def _trial_bank(self, fold: int) -> FilterBank:
-        """A filter that could not be trained without the fold has seen it, and is kept silent."""
-        filters = list(self.held_out[fold])
-        for number, learner in enumerate(self.learners):
-            if not learner.has_positives_outside(self.folds == fold):
-                filters[number] = replace(filters[number], bias=_SILENT)
-        return self.bank(filters)
+    def _mine_held_out(
+        self, banks: list[FilterBank], judge: Callable[[ScannedPicture], list[Trial]]
+    ) -> list[list[Trial]]:
+        scanner = self.scanner(banks, MINING_FLOOR)
+        return self._mine(self.pictures, scanner, "Mining and calibrating", judge).reports
 
     def _calibrate(self, trials: list[list[Trial]]) -> Calibration:
         """Train once more, without negatives that may be unlabelled objects, and calibrate."""
@@ -306,15 +333,19 @@ class Bootstrap(ABC, Generic[Filter]):
         return np.subtract([learner.positive_score for learner in self.learners], before)
 
 
+def _scan_everywhere(floor: float, pyramid: Pyramid, bank: FilterBank, _: int) -> Candidates:
+    return scan(pyramid, bank, floor)
+
+
 def _scan_picture(
     pyramids: PyramidStore,
     banks: list[FilterBank],
     names: list[str],
     recipe: TemplateRecipe,
-    floor: float,
+    search: Search,
     picture: int,
 ) -> ScannedPicture:
     bank = banks[picture]
     pyramid = pyramids.pyramid(bank, picture)
-    hits = scan(pyramid, bank, floor)
+    hits = search(pyramid, bank, picture)
     return ScannedPicture(picture, pyramids.samples[picture], pyramid, bank, hits, names, recipe)

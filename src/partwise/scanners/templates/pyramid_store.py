@@ -10,7 +10,7 @@ from partwise.imaging.octaves import Octaves
 from partwise.search.filter_bank import FilterBank
 
 _KEPT_BYTES = 500_000_000  # of all pyramids together
-_PASSING_BYTES = 100_000_000  # a pyramid above this is never whole in memory
+_LARGEST_BYTES = 100_000_000  # of one
 _GOLDEN_RATIO = 0.618034  # its multiples spread evenly over 0..1
 
 
@@ -33,21 +33,20 @@ class PyramidStore:
 
     def pyramid(self, bank: FilterBank, picture: int, octaves: Octaves | None = None) -> Pyramid:
         """A bank with parts also needs the picture itself, to look closer."""
-        if bank.part_count:
-            octaves = octaves or self.read(picture)
-            return self._coarse_pyramid(picture, octaves).with_picture(octaves)
-        return self._coarse_pyramid(picture, octaves)
-
-    def _coarse_pyramid(self, picture: int, octaves: Octaves | None) -> Pyramid:
         if picture in self._kept:
-            return self._kept[picture]
+            kept = self._kept[picture]
+            return kept.with_picture(octaves or self.read(picture)) if bank.part_count else kept
+        octaves = octaves or self.read(picture)
         # Each picture's levels lie a little differently, so together they cover every scale.
         phase = picture * _GOLDEN_RATIO % 1
-        pyramid = self._bank.pyramid(octaves or self.read(picture), phase=phase)
-        if pyramid.nbytes <= _PASSING_BYTES:
+        pyramid = self._bank.pyramid(octaves, phase=phase)
+        fits = pyramid.nbytes <= _LARGEST_BYTES
+        with self._spending:
+            is_kept = fits and pyramid.nbytes <= self._budget
+            self._budget -= pyramid.nbytes * is_kept
+        # Features that come with a whole pass cannot be computed again for a few windows alone.
+        if is_kept or (fits and pyramid.space.shares_scales):
             pyramid.keep()
-            with self._spending:
-                if pyramid.nbytes <= self._budget:
-                    self._budget -= pyramid.nbytes
-                    self._kept[picture] = pyramid
-        return pyramid
+        if is_kept:
+            self._kept[picture] = pyramid
+        return pyramid.with_picture(octaves)

@@ -17,6 +17,7 @@ from partwise.core.workers import parallel_map
 from partwise.detect.base import Detector, Proposer
 from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
+from partwise.detect.reach import PLAUSIBLE_SCORE
 from partwise.detect.scan import scan
 from partwise.detect.scoring import ClassRule
 from partwise.features.catalogue import dense_extractor, describe_extractor, restore_extractor
@@ -25,7 +26,8 @@ from partwise.imaging.octaves import Octaves
 from partwise.scanners.templates.bootstrap import Bootstrap, Calibration
 from partwise.scanners.templates.planning import plan_templates
 from partwise.scanners.templates.recipe import TemplateRecipe
-from partwise.search.filter_bank import FilterBank, Template
+from partwise.scanners.templates.turned_search import TurnedSearch, can_turn_filters
+from partwise.search.filter_bank import FilterBank, Template, recent_bank, warn_if_too_small
 from partwise.training.mirroring import decide_mirroring
 from partwise.training.preparation import Prepared
 from partwise.training.sizes import choose_cell_size
@@ -97,8 +99,14 @@ class TemplateDetector(Detector):
         self.thresholds_ = dict(zip(self.classes_, thresholds, strict=True))
 
     def _bank(self, search: SearchOptions) -> FilterBank:
-        step = search.scale_step or SCALE_STEP
-        return FilterBank(self.templates_, self.space_, step, search.min_size, search.max_size)
+        bank = self._bank_for(search.scale_step or SCALE_STEP, search.min_size, search.max_size)
+        warn_if_too_small(search.min_size, bank.least_height)
+        return bank
+
+    def _bank_for(self, step: float, min_size: float | None, max_size: float | None) -> FilterBank:
+        return recent_bank(
+            FilterBank, tuple(self.templates_), self.space_, step, min_size, max_size
+        )
 
     def _write(self, file: ModelFile) -> None:
         file.header["features"] = describe_extractor(self.space_.extractor)
@@ -116,6 +124,12 @@ class TemplateDetector(Detector):
 
 class SlidingWindowDetector(TemplateDetector):
     """Each template stands for a whole object, so the peaks of its scores are the candidates."""
+
+    def _propose(self, picture: Octaves, search: SearchOptions, floors: Doubles) -> Candidates:
+        if search.angles is None or not can_turn_filters(bank := self._bank(search), search.turns):
+            return super()._propose(picture, search, floors)
+        plausible = [rule.raw_score(PLAUSIBLE_SCORE) for rule in self.rules_]
+        return TurnedSearch(bank, search, plausible).propose(picture, floors)
 
     def _proposer(self, search: SearchOptions) -> Proposer:
         bank = self._bank(search)

@@ -24,6 +24,7 @@ from partwise.training.augment import cut_off, face_one_way
 
 _FULL_COMPONENTS = 6  # more of them share the windows that so many would get
 _LEAST_SHARE = 0.2  # of a component's usual windows
+_CELLS_A_ROUND = 5_000_000  # of the pyramids, once every picture has been searched
 
 
 class TemplateTrainer(Bootstrap[Template]):
@@ -50,6 +51,9 @@ class TemplateTrainer(Bootstrap[Template]):
 
     def _bank_of(self, filters: list[Template]) -> FilterBank:
         return FilterBank(filters, self.space, TRAINING_SCALE_STEP)
+
+    def _efforts(self) -> Doubles:
+        return self.areas * self.bank().cells_a_pixel / _CELLS_A_ROUND
 
     def _add_class(self, name: str, templates: list[Template]) -> None:
         by_picture = self.objects_of(name)

@@ -12,8 +12,8 @@ from partwise.core.errors import require
 from partwise.core.schema import APART, Shape
 from partwise.features.dense import FeatureSpace
 from partwise.imaging.octaves import Octaves
+from partwise.search.correlation import respond_around
 from partwise.search.deformation import distance_transform
-from partwise.search.filter_bank import respond_around
 
 # The search is repeated on grids that are shifted by parts of a cell, and the results averaged.
 _SHIFTS = np.array([[-3, -1], [1, -3], [3, 1], [-1, 3]]) / 8

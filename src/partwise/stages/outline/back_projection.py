@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from partwise.core.arrays import Doubles, Floats, Ints
 from partwise.core.kernel import kernel
-from partwise.core.lanes import peek, poke
+from partwise.core.lanes import LANES, lane_numbers, load, maximum, peek, poke, store, where
 
 PATCH_SIDE = 8  # of a patch of mask
 _AREA = PATCH_SIDE**2
@@ -21,9 +21,11 @@ def _project(
     weights: Floats,
     patches: NDArray[np.uint8],
     blend: Floats,
+    line: Floats,
     out: Floats,
 ) -> None:
-    _, height, width = out.shape
+    """Each row of ``out``, and ``line``, has eight spare entries."""
+    height, width = out.shape[1], out.shape[2] - LANES
     start = 0
     while start < len(voters):
         # All votes of one feature cover one square, so their patches are added before pasting.
@@ -34,21 +36,27 @@ def _project(
         while start < len(voters) and peek(voters, start) == voter:
             weight = peek(weights, start)
             at = peek(sources, start) * _AREA
-            for k in range(_AREA):
-                poke(blend, k, peek(blend, k) + weight * np.float32(peek(patches, at + k)))
+            for k in range(0, _AREA, LANES):
+                store(blend, k, load(blend, k) + weight * load(patches, at + k))
             mass += weight
             start += 1
         side = peek(squares, 3 * voter + 2)
         left, top = peek(squares, 3 * voter) - side / 2, peek(squares, 3 * voter + 1) - side / 2
+        first, last = max(math.ceil(left - 0.5), 0), min(math.ceil(left + side - 0.5), width)
+        zoom = PATCH_SIDE / side
+        stretched = -1  # the row of the patch that ``line`` holds
         for y in range(max(math.ceil(top - 0.5), 0), min(math.ceil(top + side - 0.5), height)):
-            row = min(int((y + 0.5 - top) * (PATCH_SIDE / side)), PATCH_SIDE - 1) * PATCH_SIDE
-            for x in range(max(math.ceil(left - 0.5), 0), min(math.ceil(left + side - 0.5), width)):
-                column = min(int((x + 0.5 - left) * (PATCH_SIDE / side)), PATCH_SIDE - 1)
-                figure = peek(blend, row + column) / 255
-                figure_at = y * width + x
-                ground_at = figure_at + height * width
-                poke(out, figure_at, peek(out, figure_at) + figure)
-                poke(out, ground_at, peek(out, ground_at) + max(mass - figure, 0.0))
+            row = min(int((y + 0.5 - top) * zoom), PATCH_SIDE - 1) * PATCH_SIDE
+            for x in range(first, last if row != stretched else first):
+                column = min(int((x + 0.5 - left) * zoom), PATCH_SIDE - 1)
+                poke(line, x, peek(blend, row + column) * np.float32(1 / 255))
+            stretched = row
+            for x in range(first, last, LANES):
+                is_inside = lane_numbers() < last - x
+                figure = load(line, x)
+                for plane, share in enumerate((figure, maximum(mass - figure, 0))):
+                    at = (plane * height + y) * (width + LANES) + x
+                    store(out, at, load(out, at) + where(is_inside, share, 0))
 
 
 def back_project(
@@ -74,6 +82,8 @@ def back_project(
     ----------
     Leibe and Schiele, "Interleaved Object Categorization and Segmentation", BMVC 2003.
     """
-    out = np.zeros((2, *shape), np.float32)
-    _project(squares, voters, sources, weights, patches, np.empty(_AREA, np.float32), out)
-    return out
+    rows, columns = shape
+    out = np.zeros((2, rows, columns + LANES), np.float32)
+    scratch = np.empty(_AREA, np.float32), np.zeros(columns + LANES, np.float32)
+    _project(squares, voters, sources, weights, patches, *scratch, out)
+    return np.ascontiguousarray(out[..., :columns])

@@ -1,14 +1,27 @@
-"""Moving a blurred figure to the picture's stack colours and edges."""
+"""Moving a blurred figure to the picture's own colours and edges."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from partwise.core.arrays import Bools, Doubles, Floats
+from partwise.core.arrays import Bools, Doubles, Floats, aligned_empty
 from partwise.core.errors import require
-from partwise.core.kernel import kernel
-from partwise.core.lanes import WIDE, load_wide, peek, poke, splat_wide, store
+from partwise.core.kernel import kernel, step
+from partwise.core.lanes import (
+    LANES,
+    WIDE,
+    absolute,
+    floor,
+    load_wide,
+    maximum,
+    minimum,
+    peek,
+    poke,
+    splat_wide,
+    store,
+    transpose,
+)
 from partwise.core.workers import parallel_map
 from partwise.imaging.filters import as_colour
 from partwise.learn.regression import fit_logistic
@@ -22,6 +35,14 @@ _GREYS = 16  # bins of brightness
 _TINTS = 5  # bins along each of two axes of colour
 
 
+@step
+def _local_counts(y: int, height: int, side: int, bands: int, colours: int) -> tuple[int, int]:
+    """Where half a row is counted: in two staggered grids, so that no band's edge shows."""
+    first = y * _BANDS // height * bands + side
+    second = (2 * y * _BANDS // height + 1) // 2 * bands + 2
+    return first * colours, second * colours
+
+
 @kernel
 def _colour_shares(bins: NDArray[np.int32], figure: Floats, counts: Floats, out: Floats) -> None:
     """How much of each pixel's colour lies on the figure: everywhere, and in its part of the frame.
@@ -31,26 +52,31 @@ def _colour_shares(bins: NDArray[np.int32], figure: Floats, counts: Floats, out:
     height, width = figure.shape
     _, bands, colours, _ = counts.shape
     whole = (bands * bands - 1) * colours
-    for reading in range(2):
-        for y in range(height):
-            for x in range(width):
-                at = y * width + x
-                colour = peek(bins, at)
-                share = peek(figure, at)
-                # Two staggered grids, so that no band's edge shows.
-                first = (y * _BANDS // height * bands + 2 * x // width) * colours + colour
-                second = ((2 * y * _BANDS // height + 1) // 2 * bands + 2) * colours + colour
-                everywhere = 2 * (whole + colour)
-                if reading:
-                    overall = (peek(counts, everywhere) + 1) / (peek(counts, everywhere + 1) + 2)
-                    on = peek(counts, 2 * first) + peek(counts, 2 * second) + 4 * overall
-                    seen = peek(counts, 2 * first + 1) + peek(counts, 2 * second + 1) + 4
-                    poke(out, at, overall)
-                    poke(out, figure.size + at, on / seen)
-                else:
-                    for place in (2 * first, 2 * second, everywhere):
-                        poke(counts, place, peek(counts, place) + share)
-                        poke(counts, place + 1, peek(counts, place + 1) + np.float32(1))
+    for y in range(height):
+        for side in range(2):
+            first, second = _local_counts(y, height, side, bands, colours)
+            for at in range(y * width + side * width // 2, y * width + (side + 1) * width // 2):
+                for place in (2 * (first + peek(bins, at)), 2 * (second + peek(bins, at))):
+                    poke(counts, place, peek(counts, place) + peek(figure, at))
+                    poke(counts, place + 1, peek(counts, place + 1) + np.float32(1))
+    for band in range(_BANDS + 1):
+        for k in range(2 * colours):
+            part = peek(counts, 2 * (band * bands + 2) * colours + k)
+            poke(counts, 2 * whole + k, peek(counts, 2 * whole + k) + part)
+    for place in range(2 * whole, 2 * (whole + colours), 2):
+        poke(counts, place, (peek(counts, place) + 1) / (peek(counts, place + 1) + 2))
+    prior = np.float32(4)  # pixels, that the whole frame's share counts for in each part
+    for y in range(height):
+        for side in range(2):
+            first, second = _local_counts(y, height, side, bands, colours)
+            for at in range(y * width + side * width // 2, y * width + (side + 1) * width // 2):
+                a, b = 2 * (first + peek(bins, at)), 2 * (second + peek(bins, at))
+                overall = peek(counts, 2 * (whole + peek(bins, at)))
+                on = peek(counts, a) + peek(counts, b) + prior * overall
+                poke(out, at, overall)
+                poke(
+                    out, figure.size + at, on / (peek(counts, a + 1) + peek(counts, b + 1) + prior)
+                )
 
 
 @kernel
@@ -71,16 +97,62 @@ def _add_up_columns(values: Floats, links: Floats, out: Floats) -> None:
             carried = load_wide(links, at) * (load_wide(values, at) + carried)
 
 
-def _add_up(values: Floats, along: Floats, across: Floats) -> Floats:
-    turned = np.empty_like(across)
-    out = np.empty_like(along)
-    _add_up_columns(np.ascontiguousarray(values.T), across, turned)
-    _add_up_columns(np.ascontiguousarray(turned.T), along, out)
+@kernel
+def _turn(plane: Floats, out: Floats) -> None:
+    height, width = plane.shape
+    for y in range(0, height, LANES):
+        for x in range(0, width, LANES):
+            transpose(plane, y * width + x, width, out, x * height + y, height)
+
+
+def _transposed(plane: Floats) -> Floats:
+    out = np.empty(plane.shape[::-1], np.float32)
+    _turn(np.ascontiguousarray(plane), out)
     return out
 
 
-def logit(probability: Floats) -> Floats:
-    return np.log((probability + 0.02) / (1.02 - probability))
+@kernel
+def _read_frame(image: Floats, gain: float, bins: NDArray[np.int32], steps: Floats) -> None:
+    """Each pixel's bin of colour, and its largest steps from the pixels above and to the left."""
+    channels, height, width = image.shape
+    area = height * width
+    for at in range(0, area, WIDE):
+        grey = down = across = splat_wide(0)
+        for here in range(at, image.size, area):
+            value = load_wide(image, here)
+            grey += value * (gain / channels)
+            down = maximum(down, absolute(value - load_wide(image, here - width * (at >= width))))
+            across = maximum(across, absolute(value - load_wide(image, max(here - 1, 0))))
+        store(steps, at, gain * down)
+        store(steps, area + at, gain * across)
+        colour = floor(minimum(maximum(grey * (_GREYS / 256), 0), _GREYS - 1))
+        if channels == 3:
+            red, green = load_wide(image, at), load_wide(image, area + at)
+            for tint in (red - green, (red + green) / 2 - load_wide(image, 2 * area + at)):
+                place = gain * tint / (grey + 30) * 7 + _TINTS / 2
+                colour = colour * _TINTS + floor(minimum(maximum(place, 0), _TINTS - 1))
+        store(bins, at, colour)
+    for x in range(1, WIDE):  # the first lanes have no pixel before them to start from
+        largest = np.float32(0)
+        for channel in range(channels):
+            largest = max(largest, abs(image[channel, 0, x] - image[channel, 0, x - 1]))
+        steps[1, 0, x] = gain * largest
+
+
+def _add_up(values: Floats, along: Floats, across: Floats) -> Floats:
+    turned = np.empty_like(across)
+    out = np.empty_like(along)
+    _add_up_columns(_transposed(values), across, turned)
+    _add_up_columns(_transposed(turned), along, out)
+    return out
+
+
+def logit(probability: Floats, out: Floats | None = None) -> Floats:
+    """``log((p + 0.02) / (1.02 - p))``, in steps that need no further memory."""
+    odds = np.subtract(np.float32(1.02), probability, out=out)
+    np.divide(np.float32(1.04), odds, out=odds)
+    odds -= 1
+    return np.log(odds, out=odds)
 
 
 class Snapper:
@@ -102,25 +174,17 @@ class Snapper:
             "The frame's sides must be multiples of 16.",
         )
         image = as_colour(image) if len(image) > 3 else image
-        image = image * np.float32(255 / max(float(image.max()), 1e-3))
-        grey = image.mean(axis=0)
-        self._bins = np.clip(grey * (_GREYS / 256), 0, _GREYS - 1).astype(np.int32)
-        self._colours = _GREYS
-        if len(image) == 3:
-            red, green, blue = image
-            for tint in (red - green, (red + green) / 2 - blue):
-                tint_bins = np.clip(tint / (grey + 30) * 7 + _TINTS / 2, 0, _TINTS - 1)
-                self._bins = self._bins * _TINTS + tint_bins.astype(np.int32)
-                self._colours *= _TINTS
-        steps = [
-            np.abs(np.diff(planes, axis=1, prepend=planes[:, :1])).max(axis=0)
-            for planes in (image, image.transpose(0, 2, 1))
-        ]
+        image = np.ascontiguousarray(image, np.float32)
+        self._bins = np.empty(image.shape[1:], np.int32)
+        self._colours = _GREYS * (_TINTS**2 if len(image) == 3 else 1)
+        steps = aligned_empty(2, *image.shape[1:])
+        _read_frame(image, 255 / max(float(image.max()), 1e-3), self._bins, steps)
+        down, across = steps[0], _transposed(steps[1])
         self._links = [
-            [np.ascontiguousarray(passed * np.exp(step * (-1 / edge))) for step in steps]
+            [passed * np.exp(gaps * (-1 / edge)) for gaps in (down, across)]
             for passed, edge in _SMOOTHING
         ]
-        self._totals = [_add_up(np.ones_like(grey), *links) for links in self._links]
+        self._totals = [_add_up(np.ones_like(down), *links) for links in self._links]
 
     def _share_colours(self, figure: Floats, out: Floats) -> Floats:
         counts = np.zeros((_BANDS + 2, _BANDS + 2, self._colours, 2), np.float32)
@@ -134,11 +198,11 @@ class Snapper:
 
     def evidence(self, figure: Floats, start: Floats, prior: Floats) -> Floats:
         """Planes of log-odds, given the current figure, and the log-odds of two fixed guesses."""
-        planes = np.empty((EVIDENCE, *figure.shape), np.float32)
+        planes = aligned_empty(EVIDENCE, *figure.shape)
         self._share_colours(figure, planes[:2])
         for plane, links, total in zip(planes[2:4], self._links, self._totals, strict=True):
             np.divide(_add_up(figure, *links), total, out=plane)
-        planes[:4] = logit(planes[:4])
+        logit(planes[:4], out=planes[:4])
         planes[4:] = start, prior
         return planes
 
