@@ -195,23 +195,21 @@ def whole_turn(data: Path):
 
 
 def many_classes(data: Path):
-    """Each class is one of four kinds of object, from its own pictures, in one of six tints."""
-    sets = [pw.read_dataset(data / name / "train.json") for name in COCO_SETS]
-    tints = itertools.permutations((1, 0.7, 0.4))
+    """Each class is the cars in one tint, so that all have filters of one size."""
+    cars = pw.read_dataset(data / "cars/train.json")[:6]
     dealt = [
         pw.Sample(
             (np.array(Image.open(sample.path).convert("RGB")) * tint).astype(np.uint8),
             sample.boxes,
-            [f"{name} {number}"] * len(sample.boxes),
+            [str(tint)] * len(sample.boxes),
         )
-        for number, tint in enumerate(tints)
-        for name, samples in zip(COCO_SETS, sets, strict=True)
-        for sample in samples[8 * number : 8 * number + 8]
+        for tint in itertools.permutations((1, 0.75, 0.5, 0.25), 3)
+        for sample in cars
     ]
     pictures = photographs(data, (640, 480))
     for kind in (pw.HOGDetector, pw.DeformablePartModel):
-        models = [kind(components=1).fit(some) for some in (dealt, dealt[:8])]
-        searches = [partial(model.detect, min_size=64, jobs=1) for model in models]
+        models = [kind(components=1).fit(some) for some in (dealt, dealt[:6])]
+        searches = [partial(model.detect, jobs=1) for model in models]
         many, one = race(*(each(pictures, search) for search in searches), rounds=5)
         yield (
             f"{kind.method}: {len(models[0].classes_)} classes against one, 640x480",
