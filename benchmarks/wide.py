@@ -95,7 +95,8 @@ def estimates(data: Path):
                 took, peak = command("train", labels, "--method", method, "-o", f"{folder}/m.pw")
                 yield (
                     f"{method}, {name}",
-                    f"{expected['seconds']} / {took:.0f} s | {expected['megabytes']} / {peak:.0f} MB",
+                    f"{expected['seconds']} / {took:.0f} s | "
+                    f"{expected['megabytes']} / {peak:.0f} MB",
                 )
 
 

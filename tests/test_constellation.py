@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from scenes import background, scene, somewhere
@@ -15,25 +15,64 @@ from scipy.stats import multivariate_normal
 import partwise as pw
 from partwise.cli.main import main
 from partwise.core.boxes import around, centres, intersections
-from partwise.methods.constellation.assignment import MAX_SHARED, JointShape, relative_places
+from partwise.methods.constellation.assignment import JointShape, relative_places
 from partwise.methods.constellation.constellation import Constellation, Regions
 from partwise.methods.constellation.em import Bounds, em_step
+from partwise.methods.constellation.graphs import Graph, rows_of
+from partwise.methods.constellation.hypothesis_search import MAX_SHARED
 
 
-def random_shape(rng, parts):
+def random_shape(rng, parts, graph="full", links=2):
     root = rng.normal(size=(3 * parts - 3, 3 * parts - 3))
-    return JointShape(rng.normal(size=len(root)), root @ root.T + np.eye(len(root)))
+    return JointShape(
+        rng.normal(size=len(root)), root @ root.T + np.eye(len(root)), Graph(graph, links, -6.0)
+    )
 
 
 def random_places(rng, count):
     return rng.uniform([0, 0, 8], [50, 50, 16], (count, 3))
 
 
+def log_density(shape, values):
+    """The product of each visible part's conditional, given its visible parents."""
+
+    def joint(parts):
+        rows = rows_of(parts)
+        gaussian = shape.mean[rows], shape.covariance[np.ix_(rows, rows)]
+        return multivariate_normal.logpdf(values[rows], *gaussian) if parts else 0
+
+    visible = (np.flatnonzero(np.isfinite(values[::3])) + 1).tolist()
+    if shape.graph.name == "bag":
+        return shape.graph.anywhere * len(visible)
+    if shape.graph.name == "full":
+        return joint(visible)
+    families = [([k for k in shape.parents[part] if k in visible], part) for part in visible]
+    return sum(joint([*parents, part]) - joint(parents) for parents, part in families)
+
+
+def test_each_graph_has_its_links(rng):
+    def parents(graph, links=2):
+        return random_shape(rng, 6, graph, links).parents
+
+    assert parents("star") == parents("bag") == parents("fan", 1) == [[]] * 6
+    assert parents("fan", 3) == [[], [], [1], [1, 2], [1, 2], [1, 2]]
+    assert list(map(len, parents("tree"))) == [0, 0, 1, 1, 1, 1]
+    in_a_row = np.outer(np.arange(1, 6), [1.0, 0, 0]).ravel()
+    assert JointShape(in_a_row, np.eye(15), Graph("sparse")).parents[2:] == [
+        [1],
+        [1, 2],
+        [2, 3],
+        [3, 4],
+    ]
+
+
 @pytest.mark.kernels
-@given(st.integers(1, 5), st.integers(2, 4), st.integers(0, 999))
-def test_the_bounded_search_equals_full_enumeration(count, parts, seed):
+@pytest.mark.parametrize("graph", ["bag", "star", "tree", "fan", "sparse", "full"])
+@settings(max_examples=12)
+@given(st.integers(1, 4), st.integers(2, 5), st.integers(2, 3), st.integers(0, 999))
+def test_the_bounded_search_equals_full_enumeration(graph, count, parts, links, seed):
     rng = np.random.default_rng(seed)
-    shape, places = random_shape(rng, parts), random_places(rng, count)
+    shape, places = random_shape(rng, parts, graph, links), random_places(rng, count)
     affinities, absences = rng.normal(6, 4, (count, parts)), -rng.random(parts)
     squares = around(places[:, :2], places[:, 2:])
     clash = (
@@ -48,16 +87,17 @@ def test_the_bounded_search_equals_full_enumeration(count, parts, seed):
             every[chosen] = sum(
                 affinities[k, p] if k >= 0 else absences[p] for p, k in enumerate(chosen)
             )
-            if (seen := np.isfinite(values)).any():
-                gaussian = shape.mean[seen], shape.covariance[np.ix_(seen, seen)]
-                every[chosen] += multivariate_normal.logpdf(values[seen], *gaussian)
-    for each, margin in ((300, np.inf), (300, 3), (1, 0)):
-        hypotheses, scores = shape.search(places, affinities, absences, each, (margin, margin))
+            every[chosen] += log_density(shape, values)
+    for each, margin in ((700, np.inf), (700, 3), (1, 0)):
+        hypotheses, scores = shape.search(
+            places, affinities, absences, each, (margin, margin), np.inf
+        )
         found = dict(zip(map(tuple, hypotheses.tolist()), scores, strict=True))
         assert found == pytest.approx({key: every[key] for key in found})
         assert {
-            key for key, score in every.items() if score >= max(every.values()) - margin
+            key for key, score in every.items() if score > max(every.values()) - margin + 1e-9
         } <= set(found)
+        assert scores.max() == pytest.approx(max(every.values()))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -81,7 +121,7 @@ def test_the_likelihood_never_falls(seed):
     )
     ratios = []
     for _ in range(12):
-        model, ratio = em_step(model, pictures, Bounds(25, np.inf), 1)
+        model, ratio = em_step(model, pictures, Bounds(25, np.inf, np.inf), 1)
         ratios.append(ratio)
     assert np.diff(ratios).min() > -1e-5
     assert ratios[-1] > ratios[0] + 1

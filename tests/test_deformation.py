@@ -64,16 +64,24 @@ def test_the_placement_on_a_tree_is_the_best_of_all(parents, rng):
     assert total(best_placement(scores, np.array(parents), costs)) == pytest.approx(best)
 
 
-@pytest.fixture(params=[pw.ColourHOG(), pw.DalalTriggsHOG(cell_size=6)])
+@pytest.fixture(
+    params=[(pw.ColourHOG(), 0), (pw.DalalTriggsHOG(cell_size=6), 0), (pw.HOG31(), 2)],
+    ids=["colour", "blocks", "depth 3"],
+)
 def bank(request, rng):
-    space, stars = FeatureSpace(request.param), []
+    extractor, subparts = request.param
+    space, stars = FeatureSpace(extractor), []
     for shape, parts, size, reach in (((5, 4), 3, 3, 2), ((3, 6), 2, 4, 1)):
         weights = rng.normal(size=(*shape, space.depth)).astype(np.float32) / 100
         root = Template(0, weights, 0.0, np.array([0.5, 0, shape[1], shape[0]]), (1, 2), 30)
-        filters = rng.normal(size=(5, vector_length(root, parts, size))).astype(np.float32) / 100
+        length = vector_length(root, parts, size, subparts)
+        filters = rng.normal(size=(5, length)).astype(np.float32) / 100
         anchors = rng.integers(2 * np.array(shape[::-1]) - size + 1, size=(parts, 2))
         star = Star(root, -9.0, anchors, size, reach, filters[0], 0.3, filters[1:])
+        if subparts:
+            star = replace(star, subanchors=rng.integers(2 * size - 3, size=(parts, subparts, 2)))
         star.split(star.weights).moves[:] = random_costs(rng, parts) / 50
+        star.split(star.weights).submoves[:] = random_costs(rng, parts * subparts) / 50
         stars += [star, star.mirrored(space)]
     return StarBank(stars, (space, space.finer()), 1.4)
 

@@ -135,3 +135,14 @@ def test_named_components_find_a_half_hidden_object(tmp_path, monkeypatch, train
     np.testing.assert_allclose(hidden["bbox"], [120, 40, 46, 58], atol=6)
     assert hidden["parts"][1] is None
     np.testing.assert_allclose(whole["parts"], [[20, 40, 46, 32], [20, 72, 23, 26]], atol=7)
+
+
+def test_parts_of_parts_are_learned_saved_and_drawn(training_set, two_flags, tmp_path):
+    model = pw.DeformablePartModel(depth=3, parts=3, components=1).fit(training_set[:6])
+    model.save(tmp_path / "deep.pw")
+    loaded = pw.load(tmp_path / "deep.pw")
+    assert loaded.stars_[0].subanchors.shape == (3, 2, 2)
+    found = loaded.detect(two_flags.image)
+    assert finds_exactly(found, two_flags.boxes, 0.7)
+    np.testing.assert_array_equal(found.scores, model.detect(two_flags.image).scores)
+    assert "flag: parts of the parts" in [axes.get_title() for axes in pw.explain(loaded).axes]

@@ -114,13 +114,15 @@ class Pyramid:
         part = tile._replace(top=tile.top + y0, left=tile.left + x0, rows=y1 - y0, columns=x1 - x0)
         return self._describe(part, self.space), (x0, y0)
 
-    def closer(self, index: int, space: FeatureSpace, region: Sequence[int]) -> Floats:
-        """Part of a tile at twice its resolution: ``x0, y0, x1, y1`` in half cells."""
+    def closer(
+        self, index: int, space: FeatureSpace, region: Sequence[int], zoom: int = 2
+    ) -> Floats:
+        """Part of a tile at 2 or 4 times its resolution: ``x0, y0, x1, y1`` in such cells."""
         tile = self.tiles[index]
         x0, y0, x1, y1 = region
-        scale = 2 * tile.scale * space.cell / self.space.cell
-        shift = self.space.trim - space.trim // 2
-        top, left = 2 * tile.top + y0 + shift, 2 * tile.left + x0 + shift
+        scale = zoom * tile.scale * space.cell / self.space.cell
+        shift = zoom // 2 * self.space.trim - space.trim // 2
+        top, left = zoom * tile.top + y0 + shift, zoom * tile.left + x0 + shift
         extent = _level_cells(self.size, scale, space)
         return self._describe(Tile(scale, *extent, top, left, y1 - y0, x1 - x0, (0, 0)), space)
 

@@ -1,16 +1,18 @@
 """Figures of the models that have parts."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
 
+from partwise.core.arrays import Ints
 from partwise.methods.components.assembly import ABSENT
 from partwise.methods.components.components_detector import ComponentDetector
 from partwise.methods.dpm.dpm_detector import DeformablePartModel
-from partwise.methods.dpm.stars import Star
+from partwise.methods.dpm.stars import Layer, Star
 from partwise.methods.pictorial.pictorial_detector import PictorialStructure
 from partwise.plot.glyphs import draw_frame, draw_glyphs, draw_strokes, edge_weights
 from partwise.plot.panels import panels
@@ -23,33 +25,47 @@ _NOTICEABLE_COST = 0.03  # of a move, at which its ellipse is drawn
 def draw_stars(model: DeformablePartModel) -> Figure:
     """A row for each component: root, parts, how far each part may move, and the masks."""
     shown = range(0, len(model.stars_), 2 if model.mirror and model.space_.can_mirror else 1)
-    names = ("root", "parts", f"moves that cost under {_NOTICEABLE_COST}", "masks")
-    columns = 3 + bool(model.masks_)
+    layers = ("parts", "parts of the parts")[: model.depth - 1]
+    names = ("root", *layers, f"moves that cost under {_NOTICEABLE_COST}", "masks")
+    columns = model.depth + 1 + bool(model.masks_)
     titles = [
         f"{model.classes_[model.stars_[number].root.label]}: {name}"
         for number in shown
         for name in names[:columns]
     ]
     figure, grid = panels(titles, columns, 2.9, 2.7)
+    extractor = model.space_.extractor
     for row, number in enumerate(shown):
         star = model.stars_[number]
-        filters = star.split(star.weights)
-        root, parts, moves, *masks = grid[row * columns :][:columns]
-        draw_glyphs(root, filters.root, model.space_.extractor, star.root.box)
-        strengths, directions = edge_weights(filters.parts, model.space_.extractor)
-        canvas = np.zeros((*np.multiply(star.root.shape, 2), len(directions)), np.float32)
-        for (x, y), strength in zip(star.anchors, strengths, strict=True):
-            place = canvas[y : y + star.size, x : x + star.size]
-            np.maximum(place, strength, out=place)
-        draw_strokes(parts, canvas, directions, 0.9)
+        root, *others = grid[row * columns :][:columns]
+        draw_glyphs(root, star.own_root.weights, extractor, star.root.box)
+        corners = np.zeros((1, 2), int)
+        for depth, (layer, axes) in enumerate(zip(star.layers, others, strict=False), 1):
+            corners = (2 * corners[:, None] + layer.anchors).reshape(-1, 2)
+            _draw_layer(axes, layer, corners, np.multiply(star.root.shape, 2**depth), extractor)
+        moves, *masks = others[len(layers) :]
         _draw_moves(moves, star)
         for axes in masks:
             _draw_masks(axes, star, model.masks_[number])
-        for axes in (parts, moves, *masks):
-            axes.set(xlim=(0, canvas.shape[1]), ylim=(len(canvas), 0), aspect=1, facecolor="black")
-            for box in 2 * star.part_boxes(np.zeros_like(star.anchors)):
-                _frame(axes, box)
+        for axes in (moves, *masks):
+            _frame_parts(axes, star.anchors, star.size, np.multiply(star.root.shape, 2))
     return figure
+
+
+def _draw_layer(axes: Axes, layer: Layer, corners: Ints, shape: Ints, extractor: Any) -> None:
+    strengths, directions = edge_weights(layer.filters, extractor)
+    canvas = np.zeros((*shape, len(directions)), np.float32)
+    for (x, y), strength in zip(corners, strengths, strict=True):
+        place = canvas[y : y + layer.size, x : x + layer.size]
+        np.maximum(place, strength, out=place)
+    draw_strokes(axes, canvas, directions, 0.9)
+    _frame_parts(axes, corners, layer.size, shape)
+
+
+def _frame_parts(axes: Axes, corners: Ints, size: int, shape: Ints) -> None:
+    axes.set(xlim=(0, shape[1]), ylim=(shape[0], 0), aspect=1, facecolor="black")
+    for corner in corners:
+        _frame(axes, np.concatenate([corner, corner + size]))
 
 
 _frame = partial(draw_frame, color=_PART_COLOUR, lw=0.7)

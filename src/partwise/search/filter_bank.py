@@ -161,9 +161,20 @@ class FilterBank:
         levels: set[int] = set()
         for room, (first, last) in zip(rooms, self._levels, strict=True):
             levels.update(range(first, math.floor(min(last, math.log(room, self.scale_step))) + 1))
-        scales = [self.scale_step ** -(level + phase) for level in sorted(levels)]
+        scales = [self._scale(level + phase, bool(phase)) for level in sorted(levels)]
         window = self.shapes.max(axis=0).tolist()
         return plan_tiles(size, self.space, scales, window, overhangs.max(axis=0).tolist())
+
+    def _scale(self, level: float, is_shifted: bool) -> float:
+        """A shifted pyramid keeps the whole octaves, which a search has too.
+
+        Those levels are not interpolated, so their sharper noise has false positives of its own.
+        """
+        levels_an_octave = math.log(2, self.scale_step)
+        octaves = round(level / levels_an_octave)
+        if is_shifted and -0.5 < level - octaves * levels_an_octave <= 0.5:
+            return 2.0**-octaves
+        return self.scale_step**-level
 
     def examine(self, pyramid: Pyramid, floors: Doubles, index: int) -> TileHits:
         """One tile's peaks."""

@@ -1,6 +1,8 @@
 """Cutting a picture whose objects are tiny into pieces, so that training enlarges only those."""
 
-from collections.abc import Callable
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,20 +17,24 @@ from partwise.training.sizes import small_side
 _ROOM = 20_000  # a picture's area over a small object's, from which it is cut
 _SIDE = 24  # of a piece, in small objects
 _BACKGROUNDS = 12  # pieces without an object that are kept
+_FEW_OBJECTS = 10
 
 
 def _part_of(outline: Callable[[], Bools], x0: int, y0: int, x1: int, y1: int) -> Bools:
     return outline()[y0:y1, x0:x1]
 
 
-def cut_into_pieces(sample: Sample) -> list[Sample]:
-    """Each object lies whole in one piece, and is ignored where it reaches into others."""
+def cut_into_pieces(sample: Sample, small: float | None = None, room: int = _ROOM) -> list[Sample]:
+    """Each object lies whole in one piece, and is ignored where it reaches into others.
+
+    ``small`` is the side of a small object, by default of this picture's own.
+    """
     size = read_header(sample.image).size
     boxes = sample.boxes[~sample.ignore]
-    small = small_side(sizes(boxes)) if len(boxes) else np.inf
-    if size[0] * size[1] <= _ROOM * small**2:
+    small = small or (small_side(sizes(boxes)) if len(boxes) else np.inf)
+    if size[0] * size[1] <= room * small**2:
         return [sample]
-    margin = int(sizes(boxes).max())
+    margin = int(sizes(boxes).max(initial=0))
     side = max(round(_SIDE * small), 2 * margin)
     homes = (centres(sample.boxes) // side).astype(int)
     taken = set(map(tuple, homes[~sample.ignore].tolist()))
@@ -44,6 +50,25 @@ def cut_into_pieces(sample: Sample) -> list[Sample]:
             _moved_into(replace(sample, image=pixels, ignore=sample.ignore | strangers), *corners)
         )
     return pieces
+
+
+def affordable(
+    samples: Sequence[Sample], order: Iterable[int], small: float, room: float
+) -> list[int]:
+    """The first pictures of an order that together have room for so many small objects.
+
+    Later ones are taken too if they show a class of which there are still few.
+    """
+    chosen = []
+    counts = Counter[str]()
+    for number in order:
+        sample = samples[number]
+        labels = sample.labels[~sample.ignore].tolist()
+        if room > 0 or any(counts[label] < _FEW_OBJECTS for label in labels):
+            chosen.append(int(number))
+            counts.update(labels)
+            room -= math.prod(read_header(sample.image).size) / small**2
+    return chosen
 
 
 def _moved_into(sample: Sample, x0: int, y0: int, x1: int, y1: int) -> Sample:

@@ -1,133 +1,34 @@
-"""Assigning regions to the parts of a fully connected Gaussian shape, by branch and bound."""
+"""Assigning regions to the parts of a Gaussian shape."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from partwise.core.arrays import Bools, Doubles, Ints
-from partwise.core.kernel import kernel, step
+from partwise.methods.constellation.graphs import Graph, rows_of
+from partwise.methods.constellation.hypothesis_search import (
+    Conditionals,
+    Workspace,
+    search_hypotheses,
+)
 
-MAX_PARTS = 10
-MAX_SHARED = 0.35  # of the smaller square, that two parts' regions may have in common
-
-
-class _Conditionals(NamedTuple):
-    """For each set of earlier visible parts, and each next part, its conditional Gaussian."""
-
-    means: Doubles  # (3 * others,)
-    gains: Doubles  # (sets, parts, 3, 3 * others): how its mean follows the earlier parts
-    whiteners: Doubles  # (sets, parts, 3, 3)
-    peaks: Doubles  # (sets, parts): the log of its highest density
-
-
-@step
-def _clashes(regions: Doubles, chosen: Ints, part: int, region: int) -> bool:
-    for earlier in range(part):
-        other = chosen[earlier]
-        if other >= 0:
-            small = min(regions[region, 2], regions[other, 2])
-            reach = (regions[region, 2] + regions[other, 2]) / 2
-            across = min(max(reach - abs(regions[region, 0] - regions[other, 0]), 0), small)
-            along = min(max(reach - abs(regions[region, 1] - regions[other, 1]), 0), small)
-            if across * along > MAX_SHARED * small * small:
-                return True
-    return False
-
-
-@step
-def _placing(tables: _Conditionals, seen: int, part: int, offsets: Doubles) -> float:
-    """The log density of a part's offsets from the mean, given those of the visible ones."""
-    first = 3 * (part - 1)
-    x, y, scale = offsets[first], offsets[first + 1], offsets[first + 2]
-    for k in range(first):
-        x -= tables.gains[seen, part, 0, k] * offsets[k]
-        y -= tables.gains[seen, part, 1, k] * offsets[k]
-        scale -= tables.gains[seen, part, 2, k] * offsets[k]
-    density = tables.peaks[seen, part]
-    for axis in range(3):
-        row = tables.whiteners[seen, part, axis]
-        density -= 0.5 * (row[0] * x + row[1] * y + row[2] * scale) ** 2
-    return density
-
-
-@kernel
-def _search(
-    regions: Doubles,
-    affinities: Doubles,
-    ranks: Ints,
-    absences: Doubles,
-    tables: _Conditionals,
-    bounds: Doubles,
-    margins: tuple[float, float],
-    state: Ints,
-    totals: Doubles,
-    offsets: Doubles,
-    found: Ints,
-    scores: Doubles,
-) -> None:
-    """Depth first from each landmark, likeliest first. ``bounds[p]`` bounds the parts from p on."""
-    count, parts = affinities.shape
-    chosen, tried, seen = state[0], state[1], state[2]
-    overall = -np.inf
-    for landmark in ranks[0]:
-        best, worst, part = -np.inf, 0, 1
-        chosen[0], tried[1], seen[1], totals[1] = landmark, 0, 0, affinities[landmark, 0]
-        while part:
-            needed = max(max(best - margins[0], overall - margins[1]), scores[landmark, worst])
-            if part == parts:
-                if totals[part] > needed:
-                    scores[landmark, worst] = totals[part]
-                    for k in range(parts):
-                        found[landmark, worst, k] = chosen[k]
-                    best, overall = max(best, totals[part]), max(overall, totals[part])
-                    for k in range(scores.shape[1]):
-                        worst = k if scores[landmark, k] < scores[landmark, worst] else worst
-                part -= 1
-                continue
-            turn = tried[part]
-            rest = totals[part] + bounds[part + 1]
-            tried[part] += 1
-            if turn > count:
-                part -= 1
-                continue
-            region = ranks[part, turn] if turn < count else -1
-            visible = seen[part]
-            if region < 0:
-                gain = absences[part]
-            elif rest + affinities[region, part] + tables.peaks[visible, part] <= needed:
-                tried[part] = count  # the regions are in order, so no later one can do better
-                continue
-            else:
-                first = 3 * (part - 1)
-                size = regions[landmark, 2]
-                for axis in range(2):
-                    offset = (regions[region, axis] - regions[landmark, axis]) / size
-                    offsets[first + axis] = offset - tables.means[first + axis]
-                offsets[first + 2] = (
-                    regions[region, 3] - regions[landmark, 3] - tables.means[first + 2]
-                )
-                gain = affinities[region, part] + _placing(tables, visible, part, offsets)
-                visible |= 1 << (part - 1)
-            if rest + gain > needed and not (
-                region >= 0 and _clashes(regions, chosen, part, region)
-            ):
-                chosen[part], totals[part + 1] = region, totals[part] + gain
-                part += 1
-                tried[part], seen[part] = 0, visible
+GATE = 5.0  # nats. Other parts could hardly make up for more.
+_FULL = Graph()
 
 
 @dataclass(frozen=True, eq=False)
 class JointShape:
     """A Gaussian over every other part's place and log size, relative to the first part's.
 
-    The first part is the landmark: it is never absent, and its size is the unit of length.
+    The first part is the landmark: it is never absent, and its size is the unit of length. The
+    ``graph`` says which of the Gaussian's dependencies count.
     """
 
     mean: Doubles  # x, y and log size of each other part
     covariance: Doubles
+    graph: Graph = _FULL
 
     @property
     def places(self) -> Doubles:
@@ -135,30 +36,39 @@ class JointShape:
         return np.append(np.zeros(3), self.mean).reshape(-1, 3)
 
     @cached_property
-    def _tables(self) -> _Conditionals:
-        others = len(self.mean) // 3
-        sets = 1 << others
-        gains = np.zeros((sets, others + 1, 3, 3 * others))
-        whiteners = np.zeros((sets, others + 1, 3, 3))
-        peaks = np.full((sets, others + 1), -np.inf)
-        for part in range(1, others + 1):
-            rows = np.arange(3 * part - 3, 3 * part)
-            for seen in range(1 << (part - 1)):
-                known = np.repeat(seen >> np.arange(others) & 1, 3).astype(bool)
-                gain, covariance = self.given(known)
-                gains[seen, part] = gain[rows]
-                root = np.linalg.cholesky(covariance[np.ix_(rows, rows)])
-                whiteners[seen, part] = np.linalg.inv(root)
-                peaks[seen, part] = -np.log(root.diagonal()).sum() - 1.5 * math.log(2 * math.pi)
-        return _Conditionals(self.mean, gains, whiteners, peaks)
+    def parents(self) -> list[list[int]]:
+        """Of each part, without the landmark."""
+        places = self.places
+        return [self.graph.parents(part, places, self.covariance) for part in range(len(places))]
+
+    @cached_property
+    def _tables(self) -> Conditionals:
+        parts = len(self.parents)
+        counts = np.array(list(map(len, self.parents)))
+        most = max(counts.max(), 1)
+        parents = np.full((parts, most), -1)
+        gains = np.zeros((parts, 1 << most, 3, 3 * most))
+        whiteners = np.zeros((parts, 1 << most, 3, 3))
+        peaks = np.full((parts, 1 << most), -np.inf)
+        peaks[:, 0] = self.graph.anywhere
+        for part in range(1, 1 if self.graph.name == "bag" else parts):
+            own = self.parents[part]
+            parents[part, : len(own)] = own
+            rows = rows_of([*own, part])
+            family = self.covariance[np.ix_(rows, rows)]
+            for seen in range(1 << len(own)):
+                known = np.repeat(seen >> np.arange(len(own) + 1) & 1, 3).astype(bool)
+                gain, covariance = _condition(family, known)
+                gains[part, seen, :, : 3 * len(own)] = gain[-3:, :-3]
+                root = np.linalg.cholesky(covariance[-3:, -3:])
+                whiteners[part, seen] = np.linalg.inv(root)
+                peaks[part, seen] = -np.log(root.diagonal()).sum() - 1.5 * math.log(2 * math.pi)
+        tops = peaks.max(axis=1)
+        return Conditionals(self.places, parents, counts, gains, whiteners, peaks, tops)
 
     def given(self, known: Bools) -> tuple[Doubles, Doubles]:
         """With some values known: the map from their offsets to all, and the covariance left."""
-        gain = np.zeros_like(self.covariance)
-        gain[:, known] = np.linalg.solve(
-            self.covariance[np.ix_(known, known)], self.covariance[known]
-        ).T
-        return gain, self.covariance - gain @ self.covariance
+        return _condition(self.covariance, known)
 
     def search(
         self,
@@ -167,38 +77,41 @@ class JointShape:
         absences: Doubles,
         keep: int,
         margins: tuple[float, float],
+        gate: float = GATE,
     ) -> tuple[Ints, Doubles]:
         """The best assignments of distinct regions to the parts, with -1 for an absent part.
 
         An assignment scores ``affinities[region, part]`` for each visible part,
         ``absences[part]`` for each other, and the log density of their shape. For each landmark,
         up to ``keep`` stay. The search may drop those that fall behind that landmark's best by
-        ``margins[0]``, or behind the best of all by ``margins[1]``.
+        ``margins[0]``, or behind the best of all by ``margins[1]``. A region is not tried for a
+        part if, tied to the landmark alone, it would fall behind that part's absence by ``gate``.
 
         ``regions`` has rows of (x, y, size).
         """
         count, parts = affinities.shape
-        tables = self._tables
         found = np.empty((count, keep, parts), np.int64)
         scores = np.full((count, keep), -np.inf)
         if count:
-            best = np.maximum(affinities.max(axis=0) + tables.peaks.max(axis=0), absences)
-            bounds = np.append(np.cumsum(best[::-1])[::-1], 0)
-            _search(
+            search_hypotheses(
                 np.column_stack([regions, np.log(regions[:, 2])]),
                 np.ascontiguousarray(affinities, np.float64),
-                np.ascontiguousarray(np.argsort(-affinities, axis=0, kind="stable").T),
+                np.argsort(-np.ascontiguousarray(affinities.T), axis=1),
                 absences,
-                tables,
-                bounds,
+                self._tables,
                 (float(margins[0]), float(margins[1])),
-                np.zeros((3, parts + 1), np.int64),
-                np.zeros(parts + 1),
-                np.zeros(len(self.mean)),
+                float(gate),
+                Workspace.allocate(parts, count),
                 found,
                 scores,
             )
         return found[np.isfinite(scores)], scores[np.isfinite(scores)]
+
+
+def _condition(covariance: Doubles, known: Bools) -> tuple[Doubles, Doubles]:
+    gain = np.zeros_like(covariance)
+    gain[:, known] = np.linalg.solve(covariance[np.ix_(known, known)], covariance[known]).T
+    return gain, covariance - gain @ covariance
 
 
 def relative_places(regions: Doubles, hypotheses: Ints) -> Doubles:

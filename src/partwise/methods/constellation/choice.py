@@ -7,13 +7,14 @@ import numpy as np
 
 from partwise.core.arrays import Bools, Doubles, Floats
 from partwise.core.workers import parallel_map
-from partwise.methods.constellation.assignment import MAX_SHARED, JointShape
+from partwise.methods.constellation.assignment import JointShape
 from partwise.methods.constellation.constellation import (
     Constellation,
     Picture,
     log_sum_exp,
     unit_gaussians,
 )
+from partwise.methods.constellation.hypothesis_search import MAX_SHARED
 
 _SEEDS = 800  # random regions, from which the vocabulary grows
 _VOCABULARY = 60  # appearances

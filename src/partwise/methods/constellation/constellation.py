@@ -14,7 +14,7 @@ from partwise.core.schema import APART, Shape
 from partwise.features.local import Features, LocalExtractor
 from partwise.imaging.octaves import Octaves
 from partwise.learn.nearest import LinearMap
-from partwise.methods.constellation.assignment import JointShape, relative_places
+from partwise.methods.constellation.assignment import GATE, JointShape, relative_places
 
 
 class Regions(NamedTuple):
@@ -121,10 +121,10 @@ class Constellation:
         )
 
     def hypotheses(
-        self, regions: Regions, keep: int, margins: tuple[float, float]
+        self, regions: Regions, keep: int, margins: tuple[float, float], gate: float = GATE
     ) -> tuple[Ints, Doubles]:
         return self.shape.search(
-            regions.places, self.affinities(regions), self.absences, keep, margins
+            regions.places, self.affinities(regions), self.absences, keep, margins, gate
         )
 
     def best_hypothesis(self, picture: Picture, count: int) -> tuple[float, Regions, Doubles]:

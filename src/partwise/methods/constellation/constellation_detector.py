@@ -25,7 +25,7 @@ from partwise.features.local import GridPatches, LocalExtractor
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.samples import map_pictures
 from partwise.learn.regression import fit_sigmoid
-from partwise.methods.constellation.assignment import MAX_PARTS, JointShape
+from partwise.methods.constellation.assignment import JointShape
 from partwise.methods.constellation.constellation import (
     Constellation,
     Describer,
@@ -40,6 +40,7 @@ from partwise.methods.constellation.constellation_training import (
     read_grey,
     working_area,
 )
+from partwise.methods.constellation.graphs import MAX_FULL_PARTS, MAX_PARTS, Graph, GraphName
 from partwise.methods.constellation.places import hypotheses_by_place
 from partwise.methods.constellation.texture import boxes_around, learn_texture, textures
 from partwise.search.filter_bank import MAX_ENLARGEMENT, warn_if_too_small
@@ -74,7 +75,12 @@ class ConstellationModel(Detector):
         Such as "kadir-brady:patch". Default: every block of 4 x 4 cells of "contrast-hog". Colour
         is never used.
     parts : int, default 6
-        From 2 to 10.
+        From 2 to 20, or to 10 if they are fully connected.
+    graph : {"full", "bag", "star", "tree", "fan", "sparse"}, default "full"
+        What a part's place depends on: all others, nothing, the landmark, also one other part, the
+        first ``links`` parts, or its ``links`` nearest.
+    links : int, default 2
+        The k of a fan or a sparse model, from 1 to 4.
     regions : int, default 120
         Of each picture, that the search considers: those that look most like some part.
     dimensions : int, default 96
@@ -118,6 +124,8 @@ class ConstellationModel(Detector):
 
     features: str | LocalExtractor | None = None
     parts: Annotated[int, Meta(ge=2, le=MAX_PARTS)] = 6
+    graph: GraphName = "full"
+    links: Annotated[int, Meta(ge=1, le=4)] = 2
     regions: int = 120
     dimensions: Annotated[int, Meta(ge=1)] = 96
     trust: Annotated[float, Meta(gt=0)] = 0.6
@@ -133,7 +141,7 @@ class ConstellationModel(Detector):
 
     def _fit(self, dataset: Dataset, jobs: int | None) -> None:
         """A sample with any box shows the object, wherever that box is. The others do not."""
-        require(self.regions >= self.parts, f"regions is {self.regions}, fewer than the parts.")
+        self._check_sizes()
         label, kinds = self._sort(dataset)
         require_background(*kinds)
         self.mirror_ = decide_mirroring(self.mirror, [*kinds[0], *kinds[1]])
@@ -146,8 +154,18 @@ class ConstellationModel(Detector):
             log.info(f"Using {depth} dimensions, not {self.dimensions}: the features have no more.")
         positives, negatives = (self._describe_all(kind, jobs) for kind in kinds)
         require(positives and negatives, f"The pictures of {label} hold no regions.")
+        self.typical_regions_ = float(np.mean([len(picture[0].places) for picture in positives]))
+        graph = self._graph(crowding)
         self.model_ = learn_constellation(
-            positives, negatives, self.parts, self.regions, crowding, self.trust, self.seed, jobs
+            positives,
+            negatives,
+            self.parts,
+            graph,
+            self.regions,
+            crowding,
+            self.trust,
+            self.seed,
+            jobs,
         )
         self.texture_ = np.zeros(groups + depth + 1)
         if self.texture:
@@ -158,6 +176,17 @@ class ConstellationModel(Detector):
         self.zoom_ = float(np.median([read_grey(sample, self.area_)[1] for sample in kinds[0][:9]]))
         self.classes_ = [label]
         self.threshold_ = 0.5
+
+    def _check_sizes(self) -> None:
+        require(self.regions >= self.parts, f"regions is {self.regions}, fewer than the parts.")
+        require(
+            self.graph != "full" or self.parts <= MAX_FULL_PARTS,
+            f"At most {MAX_FULL_PARTS} parts can be fully connected, not {self.parts}. Set graph "
+            "to star, tree, fan or sparse.",
+        )
+
+    def _graph(self, crowding: float) -> Graph:
+        return Graph(self.graph, self.links, crowding - math.log(self.typical_regions_))
 
     def _extractor(self) -> LocalExtractor:
         if self.features is None:
@@ -235,7 +264,6 @@ class ConstellationModel(Detector):
         slope, shift = fit_sigmoid(scores, np.arange(2 * count) < count, middle)
         rule = ClassRule(max_iou=0.25, max_cover=0.6, voting_margin=0, slope=slope, shift=shift)
         self.rules_ = [rule]
-        self.typical_regions_ = float(np.mean([len(picture[0].places) for picture in positives]))
 
     def presence_of(
         self, images: Sequence[ImageLike], *, jobs: int | None = None, client: Any = None
@@ -330,7 +358,8 @@ class ConstellationModel(Detector):
             self.features = features
         sizes = file.array("sizes", np.float64, 5, above=0).tolist()
         self.area_, self.zoom_, self.typical_regions_, least_size, crowding = sizes
-        require(self.area_ <= MAX_AREA and self.regions >= self.parts, "a size is out of range")
+        require(self.area_ <= MAX_AREA, "a size is out of range")
+        self._check_sizes()
         apart = {"extractor": features, "least_size": least_size}
         self.describer_ = file.get(Describer, None, apart)
         groups, depth = self.describer_.clutter_means.shape
@@ -338,6 +367,7 @@ class ConstellationModel(Detector):
         length = 3 * self.parts - 3
         covariance = file.array("covariance", np.float64, length, length)
         require(np.linalg.eigvalsh(covariance).min() > 0, "a variance is out of range")
-        shape = JointShape(file.array("shape", np.float64, length), covariance)
+        graph = self._graph(math.log(crowding))
+        shape = JointShape(file.array("shape", np.float64, length), covariance, graph)
         apart = {"shape": shape, "crowding": math.log(crowding), "trust": self.trust}
         self.model_ = file.get(Constellation, None, apart, parts=self.parts, depth=depth)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from partwise.learn.pca import fit_pca
 from partwise.methods.constellation.choice import choose_parts, learn_vocabulary
 from partwise.methods.constellation.constellation import Constellation, Describer, Picture, zoomed
 from partwise.methods.constellation.em import Bounds, em_step
+from partwise.methods.constellation.graphs import Graph
 from partwise.methods.constellation.growth import add_part
 
 MAX_AREA = 180 * 120  # of a picture, in pixels
@@ -86,6 +88,7 @@ def learn_constellation(
     positives: Sequence[Picture],
     negatives: Sequence[Picture],
     parts: int,
+    graph: Graph,
     regions: int,
     crowding: float,
     trust: float,
@@ -95,6 +98,7 @@ def learn_constellation(
     rng = np.random.default_rng(seed)
     vocabulary = learn_vocabulary(positives, negatives, rng, jobs)
     model = choose_parts(positives, negatives, vocabulary, parts, crowding, trust, jobs)
+    model = replace(model, shape=replace(model.shape, graph=graph))
     growing = parts - len(model.means)
     few = positives[:: len(positives) // _FEW_PICTURES + 1]
     for number in parallel_map(int, range(growing + _ROUNDS), 1, "Fitting by EM"):

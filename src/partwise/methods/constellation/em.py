@@ -9,7 +9,7 @@ import numpy as np
 
 from partwise.core.arrays import Doubles, Floats
 from partwise.core.workers import parallel_map
-from partwise.methods.constellation.assignment import JointShape, relative_places
+from partwise.methods.constellation.assignment import GATE, JointShape, relative_places
 from partwise.methods.constellation.constellation import Constellation, Picture, log_sum_exp
 
 _LEAST_SPREAD = 0.13  # of the shape in any direction: regions lie on a grid
@@ -22,6 +22,7 @@ class Bounds(NamedTuple):
 
     keep: int = 4
     margin: float = 4.0
+    gate: float = GATE
 
 
 class Expectation(NamedTuple):
@@ -35,7 +36,7 @@ class Expectation(NamedTuple):
 
 def expect(model: Constellation, picture: Picture, bounds: Bounds) -> Expectation:
     margins = bounds.margin, bounds.margin
-    searched = [model.hypotheses(side, bounds.keep, margins) for side in picture]
+    searched = [model.hypotheses(side, bounds.keep, margins, bounds.gate) for side in picture]
     ratio = float(log_sum_exp(np.concatenate([scores for _, scores in searched])))
     parts, dimensions = model.means.shape
     weights, places = [], []
@@ -64,9 +65,8 @@ def _maximise_shape(shape: JointShape, weights: Doubles, places: Doubles) -> Joi
     shift = weights @ offsets / weights.sum()
     scatter = (scatter + (offsets.T * weights) @ offsets) / weights.sum() - np.outer(shift, shift)
     values, vectors = np.linalg.eigh(scatter)
-    return JointShape(
-        shape.mean + shift, (vectors * np.maximum(values, _LEAST_SPREAD**2)) @ vectors.T
-    )
+    covariance = (vectors * np.maximum(values, _LEAST_SPREAD**2)) @ vectors.T
+    return replace(shape, mean=shape.mean + shift, covariance=covariance)
 
 
 def em_step(

@@ -76,7 +76,7 @@ def add_part(
         model,
         means=np.vstack([model.means, (halves[0][best] + halves[1][best]) / 2]),
         variances=np.vstack([model.variances, np.ones_like(means[best])]),
-        shape=JointShape(np.append(model.shape.mean, places[best]), covariance),
+        shape=JointShape(np.append(model.shape.mean, places[best]), covariance, model.shape.graph),
         presence=np.append(model.presence, PRESENCE),
     )
 

@@ -43,6 +43,8 @@ class DeformablePartModel(SlidingWindowDetector):
         boxes.
     parts : int, optional
         Of each component, 1 to 32. Default: 4 to 8, by the number of objects.
+    depth : int, default 2
+        2 is a root and its parts. With 3, each part has two of its own at twice its resolution.
     reach : int, default 3
         The longest move of a part, in its own cells; up to 16.
     root_share : float, default 0.5
@@ -92,6 +94,7 @@ class DeformablePartModel(SlidingWindowDetector):
 
     components: ComponentCount | None = None
     parts: Annotated[int, Meta(ge=1, le=32)] | None = None
+    depth: Annotated[int, Meta(ge=2, le=3)] = 2
     reach: Reach = 3
     root_share: Annotated[float, Meta(ge=0, lt=1)] = 0.5
     borrow: bool = True
@@ -113,7 +116,11 @@ class DeformablePartModel(SlidingWindowDetector):
         roots.borrow = self.borrow
         roots.run()
         plan = PartRecipe(
-            parts=self.parts, reach=int(self.reach), root_share=self.root_share, borrow=self.borrow
+            parts=self.parts,
+            depth=self.depth,
+            reach=int(self.reach),
+            root_share=self.root_share,
+            borrow=self.borrow,
         )
         trainer = StarTrainer(roots, plan)
         self._adopt(trainer, trainer.run())
@@ -152,6 +159,8 @@ class DeformablePartModel(SlidingWindowDetector):
             file.part(f"star.{number}").get(Star, entries[number], {"root": root})
             for number, root in enumerate(self.templates_)
         ]
+        depths = {len(star.layers) + 1 for star in stars}
+        require(depths == {self.depth}, "its stars differ from its depth")
         masks = []
         if file.has("masks.0.mean"):
             masks = file.get_all(MeanMasks, "masks", [{"either_way": False}] * len(stars))

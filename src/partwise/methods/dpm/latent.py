@@ -71,17 +71,17 @@ def place_in_windows(
     """
     root_space, fine_space = spaces
     rows, columns = star.root.shape
-    reach = star.reach
     roots = root_space.cut_windows(picture, matrices, rows, columns)
     cut_off(roots, cuts, star.root.box, root_space.padding)
-
-    from_half_cells = np.array([[0.5, 0, -reach / 2], [0, 0.5, -reach / 2], [0, 0, 1]])
-    height, width = 2 * (rows + reach), 2 * (columns + reach)
-    fine = fine_space.cut_windows(picture, matrices @ from_half_cells, height, width)
-    cut_off(fine, cuts, 2 * star.root.box + reach, fine_space.padding)
-
     # The windows lie one below another, as in one tall grid.
     down = np.outer(np.arange(len(matrices)), [0, 1])
-    root_grid = roots.reshape(-1, columns, root_space.depth)
-    fine_grid = fine.reshape(-1, width, fine_space.depth)
-    return star.place(root_grid, down * rows, fine_grid, down * height + reach)
+    finer = []
+    zoom, margin = 1, 0
+    for layer in star.layers:
+        zoom, margin = 2 * zoom, 2 * margin + layer.reach
+        from_fine_cells = np.array([[1, 0, -margin], [0, 1, -margin], [0, 0, zoom]]) / zoom
+        height, width = zoom * rows + 2 * margin, zoom * columns + 2 * margin
+        fine = fine_space.cut_windows(picture, matrices @ from_fine_cells, height, width)
+        cut_off(fine, cuts, zoom * star.root.box + margin, fine_space.padding)
+        finer.append((fine.reshape(-1, width, fine_space.depth), down * height + margin))
+    return star.place(roots.reshape(-1, columns, root_space.depth), down * rows, finer)

@@ -9,8 +9,9 @@ import numpy as np
 from partwise.core.arrays import Doubles, Ints
 from partwise.core.boxes import centres
 from partwise.core.dataset import Sample
+from partwise.core.workers import parallel_map
 from partwise.detect.candidates import Candidates
-from partwise.detect.scan import gather_hits
+from partwise.detect.scan import gather_hits, scan
 from partwise.evaluate.matching import WRONG
 from partwise.features.pyramid import Pyramid
 from partwise.imaging.peaks import find_peaks
@@ -39,7 +40,7 @@ class RootHits(NamedTuple):
 
 
 class RootTrainer(TemplateTrainer):
-    """Keeps the ``hits`` of its last round, so that training the parts needs no further scan."""
+    """Keeps the ``hits`` of its last round, so that training the parts needs few scans."""
 
     borrow = True
     hits: list[RootHits]
@@ -60,6 +61,20 @@ class RootTrainer(TemplateTrainer):
         reports = self._mine(self.pictures, scanner, title, examine).reports
         self.hits = [hits for _, hits in reports]
         return [trials for trials, _ in reports]
+
+    def places_above(self, floors: Doubles) -> list[Ints]:
+        """For each picture: the peaks of the trained roots, and of those that had not seen it.
+
+        The last round has changed the roots, and the parts must learn their new mistakes too.
+        """
+        bank = self.bank()
+
+        def find(picture: int) -> Ints:
+            trained = scan(self.pyramids.pyramid(bank, picture), bank, floors).column("places")
+            _, held_out, scores = self.hits[picture]
+            return np.unique(np.vstack([trained, held_out[scores > floors[held_out[:, 1]]]]), axis=0)
+
+        return list(parallel_map(find, self.pictures, self.jobs, "Finding the roots' peaks"))
 
     def pruning_floor(self, label: int) -> float:
         """A little below nearly all objects of a class, unless too much else would pass."""

@@ -11,7 +11,7 @@ from partwise.features.pyramid import Pyramid
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.peaks import find_peaks
 from partwise.methods.dpm.latent import place_in_windows
-from partwise.methods.dpm.stars import Star
+from partwise.methods.dpm.stars import SUBPART_REACH, Star
 from partwise.search.deformation import distance_transform
 from partwise.search.filter_bank import FilterBank, TileHits, WindowVerdicts
 from partwise.search.neighbourhoods import neighbourhoods
@@ -119,7 +119,7 @@ class StarBank(FilterBank):
         reach = self._reach
         ends = places + self.shapes[numbers, ::-1]
         for group, region in neighbourhoods(np.hstack([2 * places - reach, 2 * ends + reach])):
-            fine = pyramid.closer(index, self.fine_space, region)
+            finer = self._closer(pyramid, index, region)
             if grid is None:
                 bounds = [*places[group].min(axis=0).tolist(), *ends[group].max(axis=0).tolist()]
                 coarse, origin = pyramid.around(index, bounds)
@@ -130,8 +130,18 @@ class StarBank(FilterBank):
                 of_star = group[numbers[group] == number]
                 for start in range(0, len(of_star), _BATCH):
                     rows = of_star[start : start + _BATCH]
-                    corners = 2 * places[rows] - region[:2]
-                    yield star, rows, *star.place(coarse, places[rows] - origin, fine, corners)
+                    grids = [(fine, zoom * places[rows] - first) for fine, zoom, first in finer]
+                    yield star, rows, *star.place(coarse, places[rows] - origin, grids)
+
+    def _closer(
+        self, pyramid: Pyramid, index: int, region: list[int]
+    ) -> list[tuple[Floats, int, list[int]]]:
+        """Given the parts' region: each layer's features, its zoom, and its first cell."""
+        finer = [(pyramid.closer(index, self.fine_space, region), 2, region[:2])]
+        if len(self.stars[0].layers) > 1:
+            region = (2 * np.array(region) + SUBPART_REACH * np.array([-1, -1, 1, 1])).tolist()
+            finer.append((pyramid.closer(index, self.fine_space, region, 4), 4, region[:2]))
+        return finer
 
     @cached_property
     def _own_roots(self) -> FilterBank:
@@ -143,13 +153,21 @@ class StarBank(FilterBank):
         reach = self._reach
         scores = self._own_roots.scores(tile, pyramid.grid(index))
         region = [-reach, -reach, 2 * tile.columns + reach, 2 * tile.rows + reach]
-        fine = pyramid.closer(index, self.fine_space, region)
+        grids = [grid for grid, _, _ in self._closer(pyramid, index, region)]
         for star, totals in zip(self.stars, scores, strict=True):
             if not np.isfinite(totals).any():
                 continue
-            responses = star.part_correlator.inside(fine)
-            best, _ = distance_transform(np.stack(responses, axis=-1), star.costs, star.reach)
             rows, columns = np.subtract(totals.shape, star.root.shape) + 1
-            for part, (x, y) in enumerate(star.anchors + reach):
-                totals[:rows, :columns] += best[y::2, x::2, part][:rows, :columns]
+            # Each layer's scores flow up into its parents', from the finest on.
+            maps = [totals[:rows, :columns, None]] + [
+                np.stack(layer.correlator.inside(grid), axis=-1)
+                for layer, grid in zip(star.layers, grids, strict=True)
+            ]
+            for depth, layer in reversed(list(enumerate(star.layers))):
+                best, _ = distance_transform(maps[depth + 1], layer.costs, layer.reach)
+                height, width, _ = maps[depth].shape
+                anchors = layer.anchors + (layer.reach if depth else reach)
+                for part, (x, y) in enumerate(anchors.reshape(-1, 2)):
+                    parent = part // anchors.shape[1]
+                    maps[depth][..., parent] += best[y::2, x::2, part][:height, :width]
         return scores

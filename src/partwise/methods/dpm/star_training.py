@@ -1,6 +1,5 @@
 """Latent SVM: choose the positives' placements, mine hard negatives, and repeat."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,12 +8,10 @@ from itertools import chain
 import numpy as np
 
 from partwise.core.arrays import Doubles, Floats, Ints
-from partwise.core.boxes import sizes
 from partwise.core.workers import parallel_map
 from partwise.detect.candidates import Candidates
 from partwise.detect.scan import gather_hits
 from partwise.features.pyramid import Pyramid
-from partwise.imaging.filters import box_sums, integral_image
 from partwise.imaging.octaves import Octaves
 from partwise.methods.dpm.latent import (
     LATENT_FLOOR,
@@ -22,9 +19,11 @@ from partwise.methods.dpm.latent import (
     choose_windows,
     place_in_windows,
 )
+from partwise.methods.dpm.placing import MOVE_SCALE
 from partwise.methods.dpm.root_training import RootTrainer
+from partwise.methods.dpm.seeding import choose_part_count, seed_star
 from partwise.methods.dpm.star_bank import StarBank
-from partwise.methods.dpm.stars import MOVE_SCALE, Star, vector_length
+from partwise.methods.dpm.stars import Star
 from partwise.scanners.templates.bootstrap import (
     POSITIVES,
     TRAINING_SCALE_STEP,
@@ -34,7 +33,7 @@ from partwise.scanners.templates.bootstrap import (
     Scanner,
 )
 from partwise.scanners.templates.positives import place_positives
-from partwise.search.filter_bank import FilterBank, Template
+from partwise.search.filter_bank import FilterBank
 from partwise.stages.outline.mask_learning import ObjectWindow, labelled_windows
 
 _LEAST_SQUARE_COST = 0.001  # of a part's dx^2 and dy^2, which keeps every spring pulling
@@ -44,13 +43,6 @@ _SHARE = 0.75  # of the examples that a root gets
 _MOVE_EMPHASIS = 3.0  # in box regression, beside the root's features
 _PART_EMPHASIS = 0.4  # the same for the parts' features
 _COST = 0.5  # of the roots' cost, since the vectors are longer
-FIRST_COSTS = (0.01, 0, 0.01, 0)  # of dx^2, dx, dy^2 and dy
-_PART_SIZE = 6  # half cells
-_MOST_PARTS = 8  # by default
-_COVER = 0.9  # of the object, by eight parts
-_PART_STRENGTH = 0.25  # four cells of a part stand for one of the root
-_OBJECT_EMPHASIS = 4  # of energy inside the box, beside that of the context
-_COVERED_SHARE = 0.05  # of the energy, which is left under a part
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +50,7 @@ class PartRecipe:
     """What `DeformablePartModel` adds to a `TemplateRecipe`."""
 
     parts: int | None
+    depth: int
     reach: int
     root_share: float
     borrow: bool
@@ -82,12 +75,11 @@ class StarTrainer(Bootstrap[Star]):
         for component in roots.components:
             count = plan.parts or choose_part_count(component.placements.object_count)
             floor = floors[component.name]
-            star = seed_star(component.template, self.space.channels, count, plan.reach, floor)
+            star = seed_star(
+                component.template, self.space.channels, count, plan.reach, floor, plan.depth
+            )
             self._add_component(component.name, star, 2 * self._budget(POSITIVES))
-        by_star = np.array([star.floor for star in self.with_mirrors()])
-        self._places = [
-            hits.places[hits.scores > by_star[hits.places[:, 1]]] for hits in roots.hits
-        ]
+        self._places = roots.places_above(np.array([star.floor for star in self.with_mirrors()]))
         roots.components.clear()  # their caches are large
 
     def run(self) -> Calibration:
@@ -140,8 +132,9 @@ class StarTrainer(Bootstrap[Star]):
         return place_in_windows(picture, template, self.spaces, matrices, cuts)[0]
 
     def _solved(self, component: Component[Star], weights: Floats, bias: float) -> Star:
-        squares = component.template.split(weights).moves[:, ::2]
-        np.maximum(squares, _LEAST_SQUARE_COST / MOVE_SCALE, out=squares)
+        views = component.template.split(weights)
+        for squares in (views.moves[:, ::2], views.submoves[:, ::2]):
+            np.maximum(squares, _LEAST_SQUARE_COST / MOVE_SCALE, out=squares)
         return super()._solved(component, weights, bias)
 
     def _blended(self, star: Star) -> Star:
@@ -160,8 +153,11 @@ class StarTrainer(Bootstrap[Star]):
 
     def _regression_emphasis(self, template: Star) -> Floats:
         emphasis = np.ones_like(template.weights)
-        template.split(emphasis).parts[:] = _PART_EMPHASIS
-        template.split(emphasis).moves[:] = [0, _MOVE_EMPHASIS] * 2
+        views = template.split(emphasis)
+        views.parts[:] = _PART_EMPHASIS
+        views.moves[:] = [0, _MOVE_EMPHASIS] * 2
+        views.subparts[:] = _PART_EMPHASIS**2
+        views.submoves[:] = [0, _PART_EMPHASIS * _MOVE_EMPHASIS] * 2
         return emphasis
 
     def _renew_positives(self, random_share: float) -> None:
@@ -185,40 +181,3 @@ def _revisit(
     places: list[Ints], floor: float, pyramid: Pyramid, bank: StarBank, picture: int
 ) -> Candidates:
     return gather_hits(pyramid, bank, bank.revisit(pyramid, floor, places[picture]))
-
-
-def choose_part_size(root: Template) -> int:
-    """Six half cells, unless eight such parts would more than cover the object."""
-    fitting = round(math.sqrt(_COVER * 4 * sizes(root.box).prod() / _MOST_PARTS))
-    return min(max(fitting, 3), _PART_SIZE, 2 * min(root.shape))
-
-
-def choose_part_count(objects: int) -> int:
-    return min(max(round(2 * math.sqrt(objects)), 4), _MOST_PARTS)
-
-
-def _doubled(weights: Floats) -> Floats:
-    rows, columns, _ = weights.shape
-    return Octaves(weights.transpose(2, 0, 1)).resize(2, 2 * rows, 2 * columns).transpose(1, 2, 0)
-
-
-def seed_star(root: Template, channels: int, count: int, reach: int, floor: float) -> Star:
-    """Cover the root's positive energy greedily, and start each part as that piece of the root."""
-    size = choose_part_size(root)
-    doubled = _doubled(root.weights)
-    energy = np.sum(np.maximum(doubled[..., :channels], 0) ** 2, axis=-1)
-    # What lies around the object is context, which does not move with any part of it.
-    x0, y0, x1, y1 = np.round(2 * root.box).astype(int).clip(0).tolist()
-    energy[y0:y1, x0:x1] *= _OBJECT_EMPHASIS
-    anchors = np.empty((count, 2), np.int64)
-    for anchor in anchors:
-        sums = box_sums(integral_image(energy), size, size)
-        y, x = np.unravel_index(sums.argmax(), sums.shape)
-        anchor[:] = x, y
-        energy[y : y + size, x : x + size] *= _COVERED_SHARE
-    weights = np.zeros(vector_length(root, count, size), np.float32)
-    star = Star(root, floor, anchors, size, reach, weights, root.bias)
-    _, parts, moves = star.split(weights)
-    parts[:] = [_PART_STRENGTH * doubled[y : y + size, x : x + size] for x, y in anchors]
-    moves[:] = np.divide(FIRST_COSTS, MOVE_SCALE)
-    return star

@@ -46,6 +46,7 @@ from partwise.training.augment import jittered_boxes
 from partwise.training.calibration import Trial, calibrate
 from partwise.training.mining import are_negative
 from partwise.training.mirroring import decide_mirroring
+from partwise.training.pieces import affordable, cut_into_pieces
 from partwise.training.preparation import Prepared
 from partwise.training.sizes import choose_cell_size, least_side
 
@@ -65,6 +66,9 @@ _LEAST_WORD_WEIGHT = 0.1  # so that the next round can still hear every word
 _SNAP_OBJECTS = 150  # from which snapping is learned
 _SNAP_JITTER = 0.04  # of their boxes, which are then as loose as a detection's
 _FOLDS = 3
+# In the smallest objects: the area from which a picture is cut, and that of all that are searched.
+_PIECE_ROOM = 3000
+_SEARCHED_ROOM = 12_000
 
 
 class IsmTrainer:
@@ -75,17 +79,24 @@ class IsmTrainer:
     def __init__(self, settings: "ImplicitShapeModel", data: Prepared, jobs: int | None) -> None:
         self.settings = settings
         self.data = data
-        self.samples = data.samples
         self.names = list(data.extents)
         self.jobs = jobs
         self.cell = choose_cell_size(list(data.extents.values()), CELLS_A_SIDE**2)
         self.side = CELLS_A_SIDE * self.cell
+        least = min(least_side(extents, self.side) for extents in data.extents.values())
+        self.samples = [
+            piece
+            for sample in data.samples
+            for piece in cut_into_pieces(sample, least, _PIECE_ROOM)
+        ]
         self.extractor: Any = settings.features or data.suitable_features()
         if isinstance(self.extractor, str):
             self.extractor = local_extractor(self.extractor, self.cell, data.bands)
         self.mirror = decide_mirroring(settings.mirror, data.samples)
         self.rng = np.random.default_rng(settings.seed)
         self.pictures = self._choose_pictures()
+        order = np.random.default_rng(settings.seed).permutation(self.pictures)
+        self.searched = sorted(affordable(self.samples, order, least, _SEARCHED_ROOM))
         self.folds = np.array(deal_folds(self.samples, _FOLDS))
         self.sources: list[Ints] = []  # for each class, the picture of each occurrence
 
@@ -154,9 +165,11 @@ class IsmTrainer:
         classes[label] = replace(classes[label], **changes)
         self.model = replace(self.model, classes=classes)
 
-    def _for_each_picture(self, work: Callable[[int], Result], title: str) -> dict[int, Result]:
-        results = parallel_map(work, self.pictures, self.jobs, title)
-        return dict(zip(self.pictures, results, strict=True))
+    def _for_each_picture(
+        self, work: Callable[[int], Result], title: str, pictures: Sequence[int] = ()
+    ) -> dict[int, Result]:
+        pictures = pictures or self.searched
+        return dict(zip(pictures, parallel_map(work, pictures, self.jobs, title), strict=True))
 
     def _read_objects(self) -> list[tuple[int, int, ObjectView]]:
         """Every view, after the number of its picture and its label."""
@@ -175,7 +188,7 @@ class IsmTrainer:
                 for view in viewer.views(picture, self.samples[number], index, rng)
             ]
 
-        by_picture = self._for_each_picture(read, "Reading objects")
+        by_picture = self._for_each_picture(read, "Reading objects", self.pictures)
         return [entry for entries in by_picture.values() for entry in entries]
 
     def _learn_codebook(self, views: Sequence[ObjectView]) -> Codebook:
@@ -258,7 +271,7 @@ class IsmTrainer:
                     np.bincount(words[rows], votes, len(weights)) / weights
                     for rows, votes in modes.column("evidence")
                 ]
-                for modes in (objects, clutter[: _CLUTTER_PEAKS // len(self.pictures) + 1])
+                for modes in (objects, clutter[: _CLUTTER_PEAKS // len(self.searched) + 1])
             )
 
         pairs = self._for_each_picture(votes_by_word, "Weighing votes").values()
@@ -296,7 +309,7 @@ class IsmTrainer:
                 examples.append((snapper, soft_mask, prior, truth > 0.5))
             return examples
 
-        by_picture = self._for_each_picture(examples_in, "Outlining").values()
+        by_picture = self._for_each_picture(examples_in, "Outlining", self.pictures).values()
         examples = [example for examples in by_picture for example in examples]
         self._update(label, snap_rounds=learn_snapping(examples, self.jobs))
 

@@ -34,6 +34,7 @@ from partwise.methods.subwindow.word_grids import (
 from partwise.training.calibration import Trial
 from partwise.training.linear import LinearLearner
 from partwise.training.mining import Negative, are_negative, hardest, plan_rounds
+from partwise.training.pieces import affordable
 from partwise.training.sizes import least_side
 
 CONTEXT = 1.3  # a searched box over its object
@@ -53,6 +54,7 @@ _CLUSTERED = 30_000  # features, from which the words are learned
 _DIMENSIONS = 32  # principal components, in which they are matched
 _ENOUGH_OBJECTS = 40  # fewer must each count for more
 _MAX_PICTURES = 400  # that one round of mining searches
+_ROOM_A_ROUND = 5000  # their area, in the smallest boxes
 _FOLDS = 3
 
 
@@ -144,11 +146,13 @@ class SubwindowTrainer:
         order = rng.permutation(len(self.samples))[:_MAX_PICTURES]
         rounds = [*(order[batch] for batch in plan_rounds(len(order), rng)), order]
         for turn, pictures in enumerate(rounds):
-            self._mine(pictures.tolist(), [self._solve()] * _FOLDS, turn)
+            some = affordable(self.samples, pictures, self.min_side, _ROOM_A_ROUND)
+            self._mine(some, [self._solve()] * _FOLDS, turn)
         self._solve()
         held_out = [self._solve(without=self.folds == fold) for fold in range(_FOLDS)]
-        order = np.sort(rng.permutation(len(self.samples))[:_MAX_PICTURES])
-        trials = self._mine(order.tolist(), held_out, len(rounds))
+        order = rng.permutation(len(self.samples))[:_MAX_PICTURES]
+        some = affordable(self.samples, order, self.min_side, 3 * _ROOM_A_ROUND)
+        trials = self._mine(sorted(some), held_out, len(rounds))
         return self._solve(), trials
 
     def _solve(self, without: Bools | None = None) -> BoxSearcher:
