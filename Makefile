@@ -45,7 +45,7 @@ lowest-check:
 	venv/bin/partwise demo; \
 	venv/bin/pytest -q $(addprefix "$(CURDIR)"/tests/,test_decode.py test_tiff.py test_video.py)
 
-field counting matching accuracy speed classification faces weak scale: $(VENV)/.rivals
+field counting matching accuracy speed classification faces weak structures scale wide: $(VENV)/.rivals
 	$(BIN)/python benchmarks/$@.py $(DATA)
 
 $(VENV)/.base: pyproject.toml

@@ -71,12 +71,20 @@ def constellation_published(data: Path):
     yield from _constellation(data, "constellation --published", pw.ConstellationModel.published)
 
 
+def constellation_without_texture(data: Path):
+    for name in caltech.SETS:
+        yield (
+            f"constellation without its texture term, {name}: equal error rate",
+            "{:.3f} {}".format(*_error(data, name, pw.ConstellationModel(texture=False))),
+        )
+
+
 def constellation_training(data: Path):
     train = caltech.sides(data / caltech.SETS["motorbikes"], "motorbike")[0][:400]
     train += caltech.sides(data / BACKGROUNDS, None)[0]
     for title, model in {
         "default features": pw.ConstellationModel(regions=30),
-        "--published": pw.ConstellationModel.published(),
+        "--published": pw.ConstellationModel.published(regions=30),
     }.items():
         yield (
             f"Six parts, 30 regions, 400 pictures, {title}",
@@ -234,8 +242,20 @@ def layout(data: Path):
             )
 
 
+def layout_on_field_sets(data: Path):
+    for name in ("cards", "face_masks"):
+        train, test = split(data, name)
+        model = pw.LearnedLayout(pw.HOGDetector()).fit(train)
+        for title, variant in (("greedy suppression", model.detector_), ("layout", model)):
+            yield (
+                f"hog on {name}, {title}: AP50",
+                with_intervals(test, detect(variant, test), "ap50", draws=20),
+            )
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pw.PartwiseWarning)
-    shapes = [constellation, constellation_published, constellation_training, constellation_parts]
+    shapes = [constellation, constellation_published, constellation_without_texture]
+    shapes += [constellation_training, constellation_parts]
     searches = [subwindow_uiuc, subwindow_raccoons, subwindow_speed, objectness, objectness_speed]
-    run(__doc__, [*shapes, *searches, layout])
+    run(__doc__, [*shapes, *searches, layout, layout_on_field_sets])

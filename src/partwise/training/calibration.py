@@ -18,8 +18,9 @@ from partwise.evaluate.curves import Curve
 from partwise.evaluate.matching import IGNORED, RIGHT, WRONG, rank
 from partwise.learn.regression import fit_sigmoid
 
-_SVM_CUT = -0.4  # the best raw threshold of a template, on the whole, in validation
+_SVM_CUT = -0.25  # the best raw threshold of a template, on the whole, in validation
 _LEAST_SVM_CUT = -0.85  # training leaves its hard negatives in a crowd at -1
+_LEAST_HEIGHT_SHARE = 0.3  # of the usual object's score above -1, if that is lower
 _CUT_DOUBT = 0.2  # the deviation of the best cut from the expected one, in an SVM's margins
 _USUAL_SLOPE = 6.0  # of the log odds over an SVM's score
 _LEAST_EXPECTED = 0.1  # probability, for a class that is hardly ever found
@@ -84,7 +85,11 @@ def calibrate(
 def calibrate_template(rule: ClassRule, trials: Sequence[Trial]) -> tuple[ClassRule, float]:
     """`calibrate` for the scores of a template's SVM, whose cut stays clear of its margin."""
     rule, threshold = calibrate(rule, trials, _SVM_CUT)
-    return rule, max(threshold, as_threshold(float(rule.probability(np.array(_LEAST_SVM_CUT)))))
+    found = np.concatenate([trial.scores[trial.verdicts == RIGHT] for trial in trials])
+    # If objects and clutter are much alike, the SVM leaves the objects near the margin too.
+    height = np.median(found) + 1 if len(found) >= _LEAST_FOUND else 1
+    least_cut = min(_LEAST_SVM_CUT, -1 + _LEAST_HEIGHT_SHARE * height)
+    return rule, max(threshold, as_threshold(float(rule.probability(np.array(least_cut)))))
 
 
 def curve_of_trials(trials: Sequence[Trial]) -> Curve:

@@ -1,6 +1,7 @@
 """Putting components together: each one's best window within its range of a hypothesis."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -13,6 +14,9 @@ ABSENT = -1.0  # the score of a component that is not found, and the lowest that
 _PROPOSING = -0.7  # the score from which a window proposes an object
 _KNEES = np.array([ABSENT, -0.6])  # of the broken line in each score
 _SHARPNESS = 2.5  # with which the better components decide the box
+_SURE = 1.0  # a parabola must not turn a still higher score against the object
+
+Form = Literal["additive", "quadratic"]
 
 
 @kernel
@@ -51,14 +55,22 @@ def assemble(hits: Candidates, ranges: Doubles) -> Ints:
     return np.unique(np.append(order, -1)[members], axis=0)
 
 
-def _bent(scores: Doubles) -> Doubles:
-    return np.maximum(scores[..., None] - _KNEES, 0)
+def terms(scores: Doubles, form: Form) -> Doubles:
+    """What the combination classifier sees of rows of the components' scores.
+
+    It is a broken line in each score; or the map of a quadratic kernel, which is each score and
+    the product of each pair.
+    """
+    if form == "additive":
+        bent = np.maximum(scores[..., None] - _KNEES, 0)
+        return bent.reshape(len(scores), len(_KNEES) * scores.shape[1])
+    heights = np.clip(scores, ABSENT, _SURE) - ABSENT
+    first, second = np.triu_indices(scores.shape[1])
+    return np.hstack([heights, heights[:, first] * heights[:, second]])
 
 
-def evidence(hits: Candidates, members: Ints) -> Doubles:
-    """What the combination classifier sees: a broken line in each component's score."""
-    scores = np.append(hits.scores, ABSENT)[members]
-    return _bent(scores).reshape(len(members), len(_KNEES) * members.shape[1])
+def member_scores(hits: Candidates, members: Ints) -> Doubles:
+    return np.append(hits.scores, ABSENT)[members]
 
 
 def agreed_boxes(hits: Candidates, members: Ints) -> Doubles:
@@ -70,21 +82,26 @@ def agreed_boxes(hits: Candidates, members: Ints) -> Doubles:
 
 @dataclass(frozen=True, eq=False)
 class Combiner:
-    """One class's ranges, and the weights of its `evidence` with the bias last."""
+    """One class's ranges, and the weights of its `terms` with the bias last."""
 
     ranges: Doubles
     weights: Doubles
+    form: Form
+
+    def _weigh(self, scores: Doubles) -> Doubles:
+        return np.einsum("nd,d->n", terms(scores, self.form), self.weights[:-1])
 
     def hypotheses(self, hits: Candidates, floor: float = -np.inf) -> tuple[Ints, Doubles]:
         """The members and the score of each one above the floor, given a class's hits."""
         members = assemble(hits, self.ranges)
-        scores = np.einsum("nd,d->n", evidence(hits, members), self.weights[:-1]) + self.weights[-1]
+        scores = self._weigh(member_scores(hits, members)) + self.weights[-1]
         return members[scores > floor], scores[scores > floor]
 
     def contributions(self, scores: Doubles) -> Doubles:
-        """What each component would add at each of these scores."""
-        return _bent(scores) @ self.weights[:-1].reshape(len(self.ranges), -1).T
+        """What each component would add at each of these scores, if it were the only one."""
+        alone = np.eye(len(self.ranges), dtype=bool)
+        return np.transpose([self._weigh(np.where(own, scores[:, None], ABSENT)) for own in alone])
 
 
-def weight_count(components: int) -> int:
-    return len(_KNEES) * components + 1
+def weight_count(components: int, form: Form) -> int:
+    return terms(np.empty((0, components)), form).shape[1] + 1

@@ -18,10 +18,11 @@ from partwise.learn.margin import fit_non_negative_svm
 from partwise.methods.components.assembly import (
     ABSENT,
     Combiner,
+    Form,
     agreed_boxes,
     assemble,
-    evidence,
-    weight_count,
+    member_scores,
+    terms,
 )
 from partwise.scanners.templates.bootstrap import Calibration
 from partwise.scanners.templates.template_training import TemplateTrainer
@@ -59,7 +60,7 @@ def region_template(whole: Template, region: Doubles) -> Template:
 
 
 def learn_combination(
-    trainer: TemplateTrainer, regions: Doubles, hide: bool, first: Calibration
+    trainer: TemplateTrainer, regions: Doubles, hide: bool, form: Form, first: Calibration
 ) -> tuple[list[Combiner], Calibration]:
     """Train on the scores of components that have not seen the picture."""
     banks = [trainer.bank(filters) for filters in trainer.held_out]
@@ -82,7 +83,8 @@ def learn_combination(
         scans = [[hits[hits.labels == label] for hits in pair] for pair in every_scan]
         uncovered = [pair[0] for pair in scans]
         ranges = _learn_ranges(uncovered, trainer.samples, name, len(regions))
-        combiners.append(Combiner(ranges, _learn_weights(scans, trainer.samples, name, ranges)))
+        weights = _learn_weights(scans, trainer.samples, name, ranges, form)
+        combiners.append(Combiner(ranges, weights, form))
         trials = []
         for hits, sample in zip(uncovered, trainer.samples, strict=True):
             members, scores = combiners[-1].hypotheses(hits)
@@ -129,25 +131,33 @@ def _learn_ranges(
 
 
 def _learn_weights(
-    scans: Sequence[list[Candidates]], samples: Sequence[Sample], name: str, ranges: Doubles
+    scans: Sequence[list[Candidates]],
+    samples: Sequence[Sample],
+    name: str,
+    ranges: Doubles,
+    form: Form,
 ) -> Doubles:
     """Each object's best hypothesis is a positive, and every wrong one a negative."""
     # One example of each kind keeps the fit sensible where the data offers none.
-    blank = np.zeros((1, weight_count(len(ranges)) - 1))
-    positives = [blank + 1]
-    negatives = [blank]
+    positives = [terms(np.zeros((1, len(ranges))), form)]
+    negatives = [terms(np.full((1, len(ranges)), ABSENT), form)]
     for pair, sample in zip(scans, samples, strict=True):
         for hits in pair:
             members = assemble(hits, ranges)
-            rows = evidence(hits, members)
+            rows = terms(member_scores(hits, members), form)
             boxes = clip(agreed_boxes(hits, members), _size(sample))
             negatives.append(rows[are_negative(boxes, sample, name)])
             for _, near, _ in overlapping(sample.objects(name), boxes, _RIGHT_IOU).by_left():
                 positives.append(rows[near][np.argsort(rows[near].sum(axis=1))[-1:]])
     table = np.concatenate(positives + negatives).astype(np.float32)
     right = np.arange(len(table)) < sum(map(len, positives))
-    # No weight may be negative: seeing a component never counts against an object.
-    weights = fit_non_negative_svm(table, right, _COST)
+    if form == "additive":  # seeing a component never counts against an object
+        weights = fit_non_negative_svm(table, right, _COST)
+    else:  # a weight of either sign is the difference of two that are not negative
+        rising, falling = np.split(
+            fit_non_negative_svm(np.hstack([table, -table]), right, _COST), 2
+        )
+        weights = rising - falling
     scores = table @ weights
     boundary = (np.median(scores[right]) + np.percentile(scores[~right], 90)) / 2
     return np.append(weights, -boundary)

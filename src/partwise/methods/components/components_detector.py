@@ -16,7 +16,7 @@ from partwise.detect.candidates import Candidates
 from partwise.detect.options import SearchOptions
 from partwise.detect.scan import scan
 from partwise.imaging.octaves import Octaves
-from partwise.methods.components.assembly import ABSENT, Combiner, agreed_boxes, weight_count
+from partwise.methods.components.assembly import ABSENT, Combiner, Form, agreed_boxes, weight_count
 from partwise.methods.components.combination import learn_combination, region_template, regions_of
 from partwise.scanners.templates.template_detector import TemplateDetector
 from partwise.scanners.templates.template_training import TemplateTrainer
@@ -50,6 +50,8 @@ class ComponentDetector(TemplateDetector):
         Let a detector of the whole object have a say too.
     hide : bool, default True
         Also show the combination classifier objects with one region covered.
+    combination : {"additive", "quadratic"}, default "additive"
+        "quadratic" is the paper's SVM, whose kernel also weighs the product of each pair of scores.
     features : {"colour-hog", "hog31", "dalal-triggs"} or DenseExtractor, optional
         Default: "colour-hog" if the pictures are in colour, and "hog31" otherwise.
     mirror : bool, optional
@@ -91,11 +93,13 @@ class ComponentDetector(TemplateDetector):
     regions: Mapping[str, Sequence[float]] | None = None
     whole: bool = True
     hide: bool = True
+    combination: Form = "additive"
 
     @classmethod
     def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """The components alone, on gradients, trained on the objects as they are."""
-        return {"features": "hog31", "whole": False, "hide": False, "jitter": False}
+        """The components alone, on gradients, trained as they are, under a quadratic SVM."""
+        examples = {"hide": False, "jitter": False}
+        return {"features": "hog31", "whole": False, "combination": "quadratic"} | examples
 
     @property
     def part_names_(self) -> list[str]:
@@ -129,7 +133,9 @@ class ComponentDetector(TemplateDetector):
         # A mirrored left arm is a right arm, so the pictures are mirrored and not the filters.
         recipe = replace(self._recipe(data, space), sides=False)
         trainer = TemplateTrainer(data.samples, plans, space, recipe, jobs)
-        self.combiners_, calibration = learn_combination(trainer, regions, self.hide, trainer.run())
+        self.combiners_, calibration = learn_combination(
+            trainer, regions, self.hide, self.combination, trainer.run()
+        )
         self._adopt(trainer, calibration)
 
     def _proposer(self, search: SearchOptions) -> Proposer:
@@ -166,5 +172,9 @@ class ComponentDetector(TemplateDetector):
             len(self.templates_) == classes * count, "its regions and templates differ in number"
         )
         ranges = file.array("ranges", np.float64, classes, count, 3, above=0)
-        weights = file.array("combination", np.float64, classes, weight_count(count))
-        self.combiners_ = list(map(Combiner, ranges, weights))
+        weights = file.array(
+            "combination", np.float64, classes, weight_count(count, self.combination)
+        )
+        self.combiners_ = [
+            Combiner(*pair, self.combination) for pair in zip(ranges, weights, strict=True)
+        ]

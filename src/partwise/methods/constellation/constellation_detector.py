@@ -21,7 +21,9 @@ from partwise.detect.options import SearchOptions
 from partwise.detect.scoring import ClassRule
 from partwise.features.catalogue import describe_extractor, local_extractor, restore_extractor
 from partwise.features.contrast_hog import ContrastHOG
-from partwise.features.local import GridPatches, LocalExtractor
+from partwise.features.descriptors import NormalisedPatch
+from partwise.features.local import GridPatches, LocalExtractor, LocalFeatures
+from partwise.features.salient_regions import KadirBrady
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.samples import map_pictures
 from partwise.learn.regression import fit_sigmoid
@@ -135,9 +137,13 @@ class ConstellationModel(Detector):
 
     @classmethod
     def _published_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """30 salient regions a picture, as 15 principal components of 11 x 11 patches."""
-        patches = {"features": "kadir-brady:patch", "regions": 30, "dimensions": 15}
-        return patches | {"trust": 1.0, "texture": False}
+        """Salient regions, as 15 principal components of 11 x 11 patches.
+
+        The paper's 30 regions a picture seldom fall on the same parts, so there are more.
+        """
+        discs = KadirBrady(count=500, scales=14, window="disc", gap=0.08, area=MAX_AREA)
+        patches = LocalFeatures(points=discs, descriptor=NormalisedPatch(), upright=True)
+        return {"features": patches, "dimensions": 15, "trust": 1.0, "texture": False}
 
     def _fit(self, dataset: Dataset, jobs: int | None) -> None:
         """A sample with any box shows the object, wherever that box is. The others do not."""

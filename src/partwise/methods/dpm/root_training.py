@@ -72,7 +72,9 @@ class RootTrainer(TemplateTrainer):
         def find(picture: int) -> Ints:
             trained = scan(self.pyramids.pyramid(bank, picture), bank, floors).column("places")
             _, held_out, scores = self.hits[picture]
-            return np.unique(np.vstack([trained, held_out[scores > floors[held_out[:, 1]]]]), axis=0)
+            return np.unique(
+                np.vstack([trained, held_out[scores > floors[held_out[:, 1]]]]), axis=0
+            )
 
         return list(parallel_map(find, self.pictures, self.jobs, "Finding the roots' peaks"))
 

@@ -38,7 +38,7 @@ _REGRESSION_WINDOWS = 1200
 
 _WINDOWS_AN_OBJECT = 8  # for regression
 _RIDGE = 2.0  # the regression's penalty
-_POSITIVE_WEIGHT = 0.6  # beside a negative's 1, if there are POSITIVES of them
+_POSITIVE_WEIGHT = 1.2  # beside a negative's 1, if there are POSITIVES of them
 _MAX_POSITIVE_WEIGHT = 4  # however few there are
 TRAINING_SCALE_STEP = 2 ** (1 / 5)
 MINING_FLOOR = -1.1  # the lowest score of a hit: just outside the margin

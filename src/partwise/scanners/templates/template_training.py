@@ -24,7 +24,7 @@ from partwise.training.augment import cut_off, face_one_way
 
 _FULL_COMPONENTS = 6  # more of them share the windows that so many would get
 _LEAST_SHARE = 0.2  # of a component's usual windows
-_CELLS_A_ROUND = 5_000_000  # of the pyramids, once every picture has been searched
+_CELLS_A_ROUND = 20_000_000  # of the pyramids, once every picture has been searched
 
 
 class TemplateTrainer(Bootstrap[Template]):
