@@ -3,7 +3,7 @@ VENV ?= .venv
 DATA ?= data
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint oracle docs install-check lowest-check field counting matching accuracy speed classification faces weak scale
+.PHONY: demo test lint oracle docs install-check lowest-check field counting matching accuracy speed classification faces weak structures scale wide labelling
 
 demo: $(VENV)/.base
 	$(BIN)/partwise demo
@@ -45,7 +45,7 @@ lowest-check:
 	venv/bin/partwise demo; \
 	venv/bin/pytest -q $(addprefix "$(CURDIR)"/tests/,test_decode.py test_tiff.py test_video.py)
 
-field counting matching accuracy speed classification faces weak structures scale wide: $(VENV)/.rivals
+field counting matching accuracy speed classification faces weak structures scale wide labelling: $(VENV)/.rivals
 	$(BIN)/python benchmarks/$@.py $(DATA)
 
 $(VENV)/.base: pyproject.toml

@@ -79,4 +79,4 @@ def test_the_command(votes, model, training_set, tmp_path, monkeypatch, capsys):
     assert main([*explain, "images/labels-1.png", "votes.pw"]) == 2
     assert "would replace an input" in capsys.readouterr().err
     assert main([*explain, "hog.png", "hog.pw"]) == 2
-    assert "votes model only" in capsys.readouterr().err
+    assert "but not hog" in capsys.readouterr().err

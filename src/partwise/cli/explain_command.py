@@ -23,7 +23,7 @@ def explain(
     image: Annotated[Path | None, Argument(metavar="[IMAGE]", help="A picture to look at.")] = None,
     data: Annotated[
         Path | None,
-        Option("--data", metavar="DATA", help="For votes: show patches of this training data."),
+        Option("--data", metavar="DATA", help="Show real patches of this training data."),
     ] = None,
     images: params.Images = None,
     split: params.Split = None,

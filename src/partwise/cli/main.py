@@ -20,6 +20,7 @@ from partwise.cli.detect_command import detect, propose
 from partwise.cli.evaluate_command import evaluate
 from partwise.cli.explain_command import explain
 from partwise.cli.export_command import export
+from partwise.cli.label_command import label
 from partwise.cli.match_command import circles, match
 from partwise.cli.retrieve_command import index, search
 from partwise.cli.train_command import train
@@ -33,6 +34,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _EXAMPLES: dict[Callable[..., None], str] = {
+    label: "photos/ -o labels.json",
     train: "train.json -o person.pw",
     detect: "face photos/ -o found.json --draw out/",
     classify: "scenes.pw photos/ -o classes.csv",

@@ -45,6 +45,8 @@ def read_coco(path: Path, document: dict[str, Any], images: Path | None) -> Data
         recorded = upright_size(found, size) if from_label_studio else size
         return as_sample(found, marks[key], recorded, name=name, image_id=picture["id"])
 
+    if isinstance(drafts := document.get("unfinished"), dict) and drafts.get("images"):
+        warn(f"{path}: pictures that are not yet marked as done in partwise label were left out.")
     list(read_each(read_object, enumerate(_rows(path, document, "annotations"), 1)))
     finder = PictureFinder([images] if images else _usual_folders(path))
     ids = {names[key]: category["id"] for key, category in categories.items()}

@@ -108,6 +108,13 @@ def write_dataset(
         stream.writelines(piece.encode(errors="surrogateescape") for piece in pieces)
 
 
+def coco_text(dataset: Dataset, target: Path) -> str:
+    """What `write_dataset` would write to ``target`` as COCO."""
+    labels = {label for sample in dataset for label in sample.labels.tolist()}
+    located = ((sample, _relative_name(sample, target)) for sample in dataset)
+    return "".join(_coco(located, sorted({*dataset.category_ids, *labels}), dataset.category_ids))
+
+
 def _suited(samples: Iterable[Sample], format: str) -> Iterator[Sample]:
     """Say once what the format cannot hold."""
     losses = set()
@@ -231,6 +238,8 @@ def _coco_shape(sample: Sample, index: int) -> dict[str, Any]:
     box = sample.boxes[index].round(2)
     row = {"bbox": as_xywh(box).round(2).tolist(), "area": round(float(areas(box)), 2)}
     row["iscrowd"] = int(sample.ignore[index])
+    if sample.poses[index]:
+        row["pose"] = str(sample.poses[index])
     if sample.corners is not None:
         row["angle"] = round(float(from_corners(sample.corners[[index]])[1][0]), 2)
         row["corners"] = sample.corners[index].round(2).tolist()

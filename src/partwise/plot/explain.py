@@ -20,6 +20,7 @@ from partwise.plot.network_votes import draw_voters, draw_voting_model
 from partwise.plot.panels import panels
 from partwise.plot.parts import draw_components, draw_stars, draw_structures
 from partwise.plot.patches import draw_cascades, draw_networks, draw_prototypes, draw_tables
+from partwise.plot.training_patches import draw_bag_patches, draw_ism_patches, draw_part_patches
 from partwise.plot.visual_words import draw_topics, draw_vocabulary, draw_word_patches
 from partwise.plot.votes import draw_recognition, draw_words
 from partwise.plot.weak import draw_constellation, draw_layout, draw_subwindows
@@ -39,9 +40,10 @@ def explain(
     image : path, PIL image or array, optional
         A picture to search or to classify.
     data : iterable of Sample, optional
-        For a `VotingDetector`: its training pictures. The figure then shows their patches that are
-        most like the strongest voters in ``image`` or, without that, that vote most strongly for
-        each class. Each picture costs about one detection.
+        The training pictures of a `VotingDetector`, an `ImplicitShapeModel`, a
+        `ConstellationModel` or a classifier of visual words. The figure then shows their real
+        patches: those behind what is found in ``image`` or, without that, behind the model's
+        strongest votes, words or parts. Each picture costs about one detection.
 
     Returns
     -------
@@ -57,7 +59,13 @@ def explain(
         if image is None:
             return draw_voting_model(model, samples)
         return draw_voters(model, image, samples)
-    require(data is None, f"Training data explains a votes model only, not {model.method}.")
+    if data is not None:
+        require(
+            model.method in _WITH_PATCHES,
+            "Training data explains votes, ism, a constellation or a classifier of visual words, "
+            f"but not {model.method}.",
+        )
+        return _WITH_PATCHES[model.method](model, readable(data), image)
     if model.method == "classifier":
         if hasattr(model.encoder_, "weights_"):  # the pretrained network's
             return draw_class_weights(model) if image is None else draw_activations(model, image)
@@ -99,6 +107,11 @@ def _explain_picture(model: Detector, image: ImageLike) -> Figure:
     return figure
 
 
+_WITH_PATCHES: dict[str, Callable[..., Figure]] = {
+    "ism": draw_ism_patches,
+    "constellation": draw_part_patches,
+    "classifier": draw_bag_patches,
+}
 _LEARNED: dict[str, Callable[[Any], Figure]] = {
     "hog": _explain_templates,
     "dpm": draw_stars,

@@ -25,7 +25,7 @@ _TOPICS = 8  # that are shown
 _WORDS_A_TOPIC = 6
 
 
-def _space(encoder: Any) -> tuple[Floats, Floats, Floats]:
+def word_space(encoder: Any) -> tuple[Floats, Floats, Floats]:
     """The words, and the projection and shift that take a descriptor to them."""
     if hasattr(encoder, "codebook_"):
         return encoder.codebook_.words, encoder.codebook_.projection, encoder.codebook_.shift
@@ -35,7 +35,7 @@ def _space(encoder: Any) -> tuple[Floats, Floats, Floats]:
 
 def _draw_words(grid: list[Axes], encoder: Any, numbers: Any) -> None:
     """Mapped back from their principal components to descriptors."""
-    words, projection, shift = _space(encoder)
+    words, projection, shift = word_space(encoder)
     require(
         isinstance(encoder._extractor, DenseSIFT),
         "Only words of dense SIFT can be drawn. Give a picture, to see their patches.",
@@ -46,7 +46,7 @@ def _draw_words(grid: list[Axes], encoder: Any, numbers: Any) -> None:
 
 
 def draw_vocabulary(encoder: Any) -> Figure:
-    shown = np.unique(np.linspace(0, len(_space(encoder)[0]) - 1, _SHOWN).astype(int))
+    shown = np.unique(np.linspace(0, len(word_space(encoder)[0]) - 1, _SHOWN).astype(int))
     figure, grid = panels([f"word {number}" for number in shown], 8, 1.2, 1.45)
     _draw_words(grid, encoder, shown)
     return figure
@@ -70,11 +70,11 @@ def draw_word_patches(model: Any, image: ImageLike) -> Figure:
     """Where a picture's commonest words lie, and the patches that are nearest to each."""
     from partwise.encode.encoder import working_image
 
-    space = _space(model.encoder_)
+    space = word_space(model.encoder_)
     planes = working_image(image)
     points, sizes, descriptors, _ = model.encoder_._extractor(planes)
     require(len(sizes), "The picture holds no features.")
-    nearest, distances = _nearest_words(descriptors, *space)
+    nearest, distances = nearest_words(descriptors, *space)
     counts = np.bincount(nearest)
     common = np.argsort(-counts, kind="stable")[: min(_PATCH_WORDS, np.count_nonzero(counts))]
     chances = model.predict_proba([image])[0]
@@ -94,7 +94,7 @@ def draw_word_patches(model: Any, image: ImageLike) -> Figure:
     return figure
 
 
-def _nearest_words(
+def nearest_words(
     descriptors: Floats, words: Floats, projection: Floats, shift: Floats
 ) -> tuple[Ints, Floats]:
     used = projection.any(axis=0)  # a Fisher vector's words also have a place

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from partwise.core.arrays import Doubles
+from partwise.core.arrays import Doubles, Ints
 from partwise.core.boxes import sides
 from partwise.core.dataset import ImageLike
 from partwise.imaging.filters import blur
@@ -38,13 +38,17 @@ def _draw_occurrences(axes: Axes, shape: ClassShape, word: int | None) -> None:
     axes.set(xlim=(-0.65, 0.65), ylim=(0.65, -0.65), aspect=aspect, facecolor="black")
 
 
+def weightiest_words(shape: ClassShape) -> Ints:
+    weights = shape.occurrences.word_weights
+    seen = np.bincount(shape.occurrences.words, minlength=len(weights))
+    return np.argsort(-weights * np.sqrt(seen), kind="stable")
+
+
 def draw_words(detector: ImplicitShapeModel) -> Figure:
     """For each class, its mean mask, and where its weightiest words occur, with their own mask."""
     titles, contents = [], []
     for name, shape in zip(detector.classes_, detector.model_.classes, strict=True):
-        seen = np.bincount(shape.occurrences.words, minlength=len(detector.model_.codebook))
-        ranking = np.argsort(-shape.occurrences.word_weights * np.sqrt(seen), kind="stable")
-        words = np.resize(ranking, _WORDS_SHOWN).tolist()
+        words = np.resize(weightiest_words(shape), _WORDS_SHOWN).tolist()
         titles += [f"{name}: mean mask", *(f"word {word}" for word in words)]
         contents += [(shape, word) for word in (None, *words)]
     tallest = min(shape.log_aspect for shape in detector.model_.classes)

@@ -38,6 +38,9 @@ USUAL_ERROR = 0.05
 EMPHASISED = 0.02, 0.3  # the range of b over which that holds
 LEAST_ERROR = 0.005  # labels are no better, so no cell should claim to be
 _TURN_TOLERANCE = 0.05
+# The share of the cells that may be central to an object, even in a crowd. The others, which look
+# least like one, are background though nobody has said so.
+_MOST_UNMARKED = 0.2
 _LEAST_QUALITY = 0.1  # so that confidence can start to grow before any box is right
 
 
@@ -89,6 +92,8 @@ def loss_gradient(
     )
     gradient[:, 0] = _focal_gradient(votes[:, 0], qualities)
     gradient[targets.unsure_cells, 0] = 0
+    likeliest_first = targets.unmarked_cells[np.argsort(-votes[targets.unmarked_cells, 0])]
+    gradient[likeliest_first[: round(_MOST_UNMARKED * len(likeliest_first))], 0] = 0
     return gradient
 
 

@@ -45,6 +45,7 @@ class Objects:
     ignore: Bools
     masks: NDArray[np.bool_] | None
     corners: Doubles | None = None  # if the votes are for turned boxes
+    rejected: Doubles | None = None  # if not all objects are marked: the boxes that hold none
 
 
 class Targets(NamedTuple):
@@ -60,6 +61,7 @@ class Targets(NamedTuple):
     patch_rows: Ints  # those of the above that also have a patch of mask
     patches: Floats
     unsure_cells: Ints  # neither object nor background
+    unmarked_cells: Ints  # of a picture in which not all objects are marked
 
 
 def crop_targets(
@@ -75,7 +77,8 @@ def crop_targets(
         shapes, angles = from_corners(corners)
     boxes = clip(whole, (scale.crop, scale.crop))
     present = np.flatnonzero(
-        (sizes(boxes) > 1).all(axis=1) & (sides(shapes) < _FADING[1] * scale.most)
+        (sizes(boxes) > 1).all(axis=1)
+        & ((sides(shapes) < _FADING[1] * scale.most) | objects.ignore)
     )
     whole, boxes, object_sides = whole[present], boxes[present], sides(shapes[present])
     usable = ~objects.ignore[present] & (areas(boxes) > _LEAST_VISIBLE * areas(whole))
@@ -128,7 +131,16 @@ def crop_targets(
         patch_rows,
         patches.astype(np.float32),
         np.flatnonzero(unsure),
+        _unmarked_cells(objects, matrix, points),
     )
+
+
+def _unmarked_cells(objects: Objects, matrix: Doubles, points: Doubles) -> Ints:
+    if objects.rejected is None:
+        return np.empty(0, np.int64)
+    known = boxes_in_crop(np.vstack([objects.boxes, objects.rejected]), matrix)
+    inside = np.abs(points[:, None] - centres(known)) < (sizes(known) + CELL) / 2
+    return np.flatnonzero(~inside.all(axis=2).any(axis=1))
 
 
 def join_targets(parts: Sequence[Targets], places: Sequence[Ints]) -> Targets:
@@ -138,6 +150,7 @@ def join_targets(parts: Sequence[Targets], places: Sequence[Ints]) -> Targets:
         part._replace(
             cells=place[part.cells],
             unsure_cells=place[part.unsure_cells],
+            unmarked_cells=place[part.unmarked_cells],
             patch_rows=part.patch_rows + start,
         )
         for part, place, start in zip(parts, places, starts, strict=False)

@@ -2,14 +2,15 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from partwise.core.arrays import Floats
+from partwise.core.arrays import Doubles, Floats
 from partwise.core.boxes import turned_corners
 from partwise.core.dataset import Sample
 from partwise.core.workers import parallel_map
@@ -74,19 +75,37 @@ class ViewSupply:
         content: VoteContent,
         jobs: int | None,
     ) -> None:
-        self.planner = planner
         self.groups = groups
         self.content = content
         self.means: list[Floats] = []
         self.gains: list[Floats] = []
+        self.describe = Program(partial(_describer, network, groups))
+        self._classes = classes
         self._jobs = jobs
-        self._describe = Program(partial(_describer, network, groups))
-        read = partial(_read_objects, classes=classes, content=content)
-        self._objects = list(parallel_map(read, planner.samples, jobs, "Reading labels"))
         self._hard_negatives: deque[HardNegative] = deque(maxlen=_HARD_NEGATIVES)
         self._reduced: dict[int, NDArray[np.uint8]] = {}
-        halvings = math.floor(-math.log2(planner.scale.zoom * _MOST_ENLARGING))
-        self._reduction = 2 ** max(halvings, 0)
+        self._reduction = 1
+        self.relabel(planner)
+
+    def relabel(self, planner: CropPlanner, rejected: Mapping[int, Doubles] | None = None) -> None:
+        """Take new labels for the same pictures in the same order, and perhaps for more.
+
+        ``rejected`` has the pictures in which not all objects are marked, each with the boxes that
+        are known to hold none.
+        """
+        self.planner = planner
+        read = partial(_read_objects, classes=self._classes, content=self.content)
+        self._objects = list(parallel_map(read, planner.samples, self._jobs, "Reading labels"))
+        for picture, boxes in (rejected or {}).items():
+            self._objects[picture] = replace(self._objects[picture], rejected=boxes)
+        reduction = 2 ** max(math.floor(-math.log2(planner.scale.zoom * _MOST_ENLARGING)), 0)
+        if reduction != self._reduction:
+            self._reduced.clear()
+        self._reduction = reduction
+
+    def note_mistake(self, picture: int, point: Doubles) -> None:
+        """Let crops return to a place that a person has rejected."""
+        self._hard_negatives.append(HardNegative(picture, point, self.planner.scale.zoom, 1.0))
 
     def fresh(self, pictures: Sequence[int], count: int, rng: np.random.Generator) -> list[View]:
         planner = self.planner
@@ -104,7 +123,7 @@ class ViewSupply:
         def describe(number: int) -> View:
             in_view = crops[number * grid**2 : (number + 1) * grid**2]
             targets = join_targets(list(map(self._targets, in_view)), places)
-            features = self._describe(pixels=mosaics[number].astype(np.float32))
+            features = self.describe(pixels=mosaics[number].astype(np.float32))
             # Copies, since the runtime would never reuse the memory that it lends.
             return View([maps[0].copy() for maps in features], targets, in_view)
 

@@ -76,6 +76,10 @@ class HeadTrainer:
             weights[...] = weights.astype(np.float16)  # as they are saved
         return layers
 
+    def forget_views(self) -> None:
+        """Their labels, or their scale, no longer hold."""
+        self._rounds.clear()
+
     def train_round(self, pictures: Sequence[int], views: int, rates: tuple[float, float]) -> None:
         """Add fresh views of some pictures, and descend. ``rates`` are the first and last share."""
         if len(self._rounds) == _ROUNDS_KEPT:

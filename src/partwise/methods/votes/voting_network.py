@@ -79,7 +79,9 @@ class VotingNetwork:
         ``limits`` are the `Level`'s least and most size, and its trust.
         """
         features = head.head_inputs(pixels, self.network, count_groups(self.bands))
-        maps = head.cast_votes(self._operations, features)
+        return self._read_maps(head.cast_votes(self._operations, features), limits)
+
+    def _read_maps(self, maps: Tensor, limits: Tensor) -> tuple[CellVotes, Peaks]:
         votes = read_votes(maps, self.content, self.scale.usual)
         peaks = find_peaks(votes, self.content, limits)
         return votes, peaks._replace(scores=peaks.scores * limits.rows(2))
@@ -102,7 +104,9 @@ class VotingNetwork:
     def _build(self) -> Any:
         graph = Graph()
         pixels = graph.input("pixels", count_groups(self.bands), 3, "height", "width")
-        votes, peaks = self.vote(pixels, graph.input("limits", 3))
+        return self._finish(graph, *self.vote(pixels, graph.input("limits", 3)))
+
+    def _finish(self, graph: Graph, votes: CellVotes, peaks: Peaks) -> Any:
         outputs = peaks._asdict() | {"points": votes.points.rows(peaks.voters)}
         if self.outlines:
             patches = votes.raw.columns(self.content.patch.start, self.content.patch.stop)

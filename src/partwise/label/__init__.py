@@ -1,0 +1,1 @@
+"""Labelling a folder in the browser, with a model that learns along."""
