@@ -46,6 +46,7 @@ nav:
       - moving.md
       - lessons.md
   - Use it on your data:
+      - labelling.md
       - commands.md
       - counting.md
       - python.md

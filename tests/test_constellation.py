@@ -18,14 +18,16 @@ from partwise.core.boxes import around, centres, intersections
 from partwise.methods.constellation.assignment import JointShape, relative_places
 from partwise.methods.constellation.constellation import Constellation, Regions
 from partwise.methods.constellation.em import Bounds, em_step
-from partwise.methods.constellation.graphs import Graph, rows_of
+from partwise.methods.constellation.graphs import Connectivity, rows_of
 from partwise.methods.constellation.hypothesis_search import MAX_SHARED
 
 
 def random_shape(rng, parts, graph="full", links=2):
     root = rng.normal(size=(3 * parts - 3, 3 * parts - 3))
     return JointShape(
-        rng.normal(size=len(root)), root @ root.T + np.eye(len(root)), Graph(graph, links, -6.0)
+        rng.normal(size=len(root)),
+        root @ root.T + np.eye(len(root)),
+        Connectivity(graph, links, -6.0),
     )
 
 
@@ -58,7 +60,7 @@ def test_each_graph_has_its_links(rng):
     assert parents("fan", 3) == [[], [], [1], [1, 2], [1, 2], [1, 2]]
     assert list(map(len, parents("tree"))) == [0, 0, 1, 1, 1, 1]
     in_a_row = np.outer(np.arange(1, 6), [1.0, 0, 0]).ravel()
-    assert JointShape(in_a_row, np.eye(15), Graph("sparse")).parents[2:] == [
+    assert JointShape(in_a_row, np.eye(15), Connectivity("sparse")).parents[2:] == [
         [1],
         [1, 2],
         [2, 3],

@@ -21,7 +21,7 @@ from partwise.label.label_file import LabelFile
 from partwise.label.project import Project
 from partwise.label.server import LabelServer
 from partwise.label.session import Session
-from partwise.label.suggestions import Outcome, best_threshold, not_yet_judged, recent_tally
+from partwise.label.suggestions import Hindsight, best_threshold, not_yet_judged, recent_tally
 from partwise.methods.votes.head import VoteContent
 from partwise.methods.votes.loss import loss_gradient
 from partwise.methods.votes.targets import Objects, crop_targets
@@ -145,9 +145,9 @@ def test_what_was_marked_or_rejected_is_not_suggested():
 def test_the_threshold_moves_to_where_corrections_are_fewest():
     boxes = np.add(BOX, np.outer(100 * np.arange(12), [1, 0, 1, 0]))
     found = pw.Detections(boxes, [0.9] * 4 + [0.45] * 8, ["x"] * 12)
-    outcomes = [Outcome.of(found, pw.Sample("a.png", boxes[:4], "x"), 0.35)]
-    assert recent_tally(outcomes) == {"pictures": 1, "right": 4, "wrong": 8, "missed": 0}
-    assert 0.45 < best_threshold(outcomes) < 0.6
+    hindsights = [Hindsight.of(found, pw.Sample("a.png", boxes[:4], "x"), 0.35)]
+    assert recent_tally(hindsights) == {"pictures": 1, "right": 4, "wrong": 8, "missed": 0}
+    assert 0.45 < best_threshold(hindsights) < 0.6
 
 
 def test_an_unmarked_object_is_no_background_but_a_rejected_one_is(rng):

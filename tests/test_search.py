@@ -15,7 +15,7 @@ from partwise.detect.scan import scan
 from partwise.features import pyramid as pyramid_module
 from partwise.features.dense import FeatureSpace
 from partwise.imaging.octaves import Octaves
-from partwise.search.correlation import Correlator, Plan
+from partwise.search.correlator import GridCorrelator, Plan
 from partwise.search.filter_bank import FilterBank, Template
 from partwise.search.fourier import Blocks
 from partwise.search.suppression import assign_to_winners
@@ -148,7 +148,7 @@ def test_a_lone_hit_stays_and_a_chain_does_not_collapse():
 def test_the_fourier_transform_scores_as_products_do(rng, count, depth):
     filters = [rng.normal(size=(*rng.integers(1, 15, 2), depth)).astype("f4") for _ in range(count)]
     grid = rng.random((61, 77, depth), np.float32)
-    correlator = Correlator(filters, rng.normal(size=count), [None] * count)
+    correlator = GridCorrelator(filters, rng.normal(size=count), [None] * count)
     ranges = np.array([(2, 62 - len(weights), 1, 78 - weights.shape[1]) for weights in filters])
     ranges[1] = 0
     by_products = correlator.correlate(grid, Plan(ranges, None))
@@ -158,6 +158,6 @@ def test_the_fourier_transform_scores_as_products_do(rng, count, depth):
 
 
 def test_only_much_work_goes_through_the_fourier_transform(rng):
-    correlator = Correlator([rng.random((9, 9, 32), np.float32)] * 8, [0] * 8, [None] * 8)
+    correlator = GridCorrelator([rng.random((9, 9, 32), np.float32)] * 8, [0] * 8, [None] * 8)
     assert correlator.plan([(0, 80, 0, 80)] * 8).blocks
     assert not correlator.plan([(0, 4, 0, 4)] * 8).blocks

@@ -165,7 +165,9 @@ def merge_windows(
     turns = np.zeros(len(boxes)) if angles is None else angles
     winners, overlaps = assign_to_winners(boxes, rule.max_iou, rule.max_cover, angles=turns)
     sums = np.zeros((len(boxes), 6))
-    boxes, scores, turns = (np.require(column, float, "CW") for column in (boxes, scores, turns))
+    boxes, scores, turns = (
+        np.require(column, float, ["C", "W"]) for column in (boxes, scores, turns)
+    )
     _add_votes(boxes, scores, turns, winners, overlaps, float(rule.voting_margin), sums)
     (kept,) = sums[:, 5].nonzero()
     means = sums[kept] / sums[kept, 5:]

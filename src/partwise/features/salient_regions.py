@@ -151,7 +151,8 @@ def _in_discs(shares: Floats, sigmas: Doubles) -> Iterator[Floats]:
 
 def _saliency(histograms: Iterator[Floats]) -> Floats:
     """A plane for each window but the first and last; zero where the entropy has no peak."""
-    entropies, changes = [], []
+    entropies = []
+    changes: list[Floats] = []
     before = None
     for shares in histograms:
         entropies.append(-np.sum(shares * np.log(shares.clip(1e-9)), axis=0))

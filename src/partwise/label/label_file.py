@@ -106,7 +106,7 @@ class LabelFile:
             section = sections[labels.done]
             section["images"].append(labels.entry | {"rejected": labels.rejected})
             for key, mark in labels.marks.items():
-                row = mark | {"id": next(numbers), "image_id": labels.entry["id"], "key": key}
+                row: Row = mark | {"id": next(numbers), "image_id": labels.entry["id"], "key": key}
                 row["category_id"] = ids[row.pop("label")]
                 section["annotations"].append(row)
         info = self._document.get("info", {}) | {"written_by": _WRITER}

@@ -16,7 +16,7 @@ from partwise.io.writers import csv_line
 from partwise.label.assistant import Assistant
 from partwise.label.edits import Edit, box_of
 from partwise.label.project import Project
-from partwise.label.suggestions import Outcome, best_threshold, not_yet_judged, recent_tally
+from partwise.label.suggestions import Hindsight, best_threshold, not_yet_judged, recent_tally
 
 
 class Session:
@@ -36,7 +36,7 @@ class Session:
         self._detector, self._model_path, self._jobs = detector, model_path, jobs
         self._model: Detector | None = None
         self._first_shown: dict[int, tuple[Detections, float]] = {}
-        self._outcomes: dict[int, Outcome] = {}
+        self._hindsights: dict[int, Hindsight] = {}
         self._versions = Counter[int]()
         self._job = {"running": False, "message": ""}
         self.table: list[list[Any]] = []
@@ -58,7 +58,7 @@ class Session:
                 "next": self._next_picture(number, done),
                 "threshold": self.assistant.threshold,
                 "status": self.assistant.status,
-                "tally": recent_tally(list(self._outcomes.values())),
+                "tally": recent_tally(list(self._hindsights.values())),
                 "saveError": self.project.save_error,
                 "job": self._job | {"hasModel": bool(self._model), "hasTable": bool(self.table)},
                 "version": [self._versions[number], search and search.round],
@@ -116,12 +116,12 @@ class Session:
             self._versions[number] += 1
             self.assistant.note_change(number)
             labels = self.project.labels(number)
-            self._outcomes.pop(number, None)
+            self._hindsights.pop(number, None)
             if labels.done and number in self._first_shown:
                 found, threshold = self._first_shown[number]
                 sample = self.assistant.sample(number, labels)
-                self._outcomes[number] = Outcome.of(found, sample, threshold)
-                self.assistant.threshold = best_threshold(list(self._outcomes.values()))
+                self._hindsights[number] = Hindsight.of(found, sample, threshold)
+                self.assistant.threshold = best_threshold(list(self._hindsights.values()))
             return self.picture(number)
 
     def train(self) -> None:

@@ -38,14 +38,14 @@ def doubt(found: Detections, threshold: float) -> float:
     return float(nearness.sum() / np.sqrt(1 + np.count_nonzero(found.scores > threshold)))
 
 
-class Outcome(NamedTuple):
+class Hindsight(NamedTuple):
     """A picture's first suggestions, judged by its final marks, and the threshold at that time."""
 
     trials: list[Trial]
     threshold: float
 
     @classmethod
-    def of(cls, found: Detections, sample: Sample, threshold: float) -> "Outcome":
+    def of(cls, found: Detections, sample: Sample, threshold: float) -> "Hindsight":
         trials = []
         for label in {*found.labels.tolist(), *sample.labels.tolist()}:
             named = found[found.labels == label]
@@ -62,8 +62,8 @@ class Outcome(NamedTuple):
         return counts
 
 
-def recent_tally(outcomes: Sequence[Outcome]) -> dict[str, int]:
-    recent = outcomes[-_RECENT:]
+def recent_tally(hindsights: Sequence[Hindsight]) -> dict[str, int]:
+    recent = hindsights[-_RECENT:]
     right, wrong, missed = sum((one.tally(one.threshold) for one in recent), np.zeros(3))
     return {
         "pictures": len(recent),
@@ -73,10 +73,10 @@ def recent_tally(outcomes: Sequence[Outcome]) -> dict[str, int]:
     }
 
 
-def best_threshold(outcomes: Sequence[Outcome]) -> float:
+def best_threshold(hindsights: Sequence[Hindsight]) -> float:
     """The one that would have needed the fewest corrections in the last pictures."""
     corrections = [
-        sum(outcome.tally(threshold)[1:].sum() for outcome in outcomes[-_RECENT:])
+        sum(hindsight.tally(threshold)[1:].sum() for hindsight in hindsights[-_RECENT:])
         for threshold in _THRESHOLDS
     ]
     costs = corrections + _LEANING * (_THRESHOLDS - USUAL_THRESHOLD) ** 2

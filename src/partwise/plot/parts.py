@@ -12,7 +12,7 @@ from partwise.core.arrays import Ints
 from partwise.methods.components.assembly import ABSENT
 from partwise.methods.components.components_detector import ComponentDetector
 from partwise.methods.dpm.dpm_detector import DeformablePartModel
-from partwise.methods.dpm.stars import Layer, Star
+from partwise.methods.dpm.stars import PartLayer, Star
 from partwise.methods.pictorial.pictorial_detector import PictorialStructure
 from partwise.plot.glyphs import draw_frame, draw_glyphs, draw_strokes, edge_weights
 from partwise.plot.panels import panels
@@ -52,7 +52,7 @@ def draw_stars(model: DeformablePartModel) -> Figure:
     return figure
 
 
-def _draw_layer(axes: Axes, layer: Layer, corners: Ints, shape: Ints, extractor: Any) -> None:
+def _draw_layer(axes: Axes, layer: PartLayer, corners: Ints, shape: Ints, extractor: Any) -> None:
     strengths, directions = edge_weights(layer.filters, extractor)
     canvas = np.zeros((*shape, len(directions)), np.float32)
     for (x, y), strength in zip(corners, strengths, strict=True):

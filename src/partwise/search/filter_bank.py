@@ -17,7 +17,7 @@ from partwise.features.dense import FeatureSpace
 from partwise.features.pyramid import Pyramid, Tile, plan_tiles
 from partwise.imaging.octaves import Octaves
 from partwise.imaging.peaks import find_peaks
-from partwise.search.correlation import Correlator, Plan
+from partwise.search.correlator import GridCorrelator, Plan
 from partwise.search.neighbourhoods import neighbourhoods
 
 MAX_ENLARGEMENT = 8  # of a picture, in search of small objects
@@ -120,7 +120,7 @@ class FilterBank:
         self._levels = [self._level_range(template, min_size, max_size) for template in templates]
         self._tiles: dict[tuple[Size, float], list[Tile]] = {}
         self._plans: dict[Tile, Plan] = {}
-        self.correlator = Correlator(
+        self.correlator = GridCorrelator(
             [template.weights for template in templates],
             [template.bias for template in templates],
             [template.regression for template in templates],

@@ -172,7 +172,7 @@ def transform_filters(filters: Sequence[Floats]) -> Floats:
 
 
 class Blocks:
-    """The blocks that hold some windows. `Correlator.plan` describes ``ranges``."""
+    """The blocks that hold some windows. `GridCorrelator.plan` describes ``ranges``."""
 
     def __init__(self, ranges: Ints, shapes: Ints) -> None:
         self._ranges = ranges

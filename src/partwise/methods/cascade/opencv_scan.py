@@ -22,7 +22,7 @@ from partwise.search.filter_bank import MAX_ENLARGEMENT
 
 SCALE_STEP = 1.1
 _STRIPE = 32  # columns for each stripe of rows into which OpenCV cuts its work
-_SHEET_PIXELS = 80_000  # up to which small levels share a plane
+_STACK_PIXELS = 80_000  # up to which small levels share a plane
 
 
 def _grey(planes: Floats) -> Floats:
@@ -49,8 +49,8 @@ def _factors(size: Size, window: Size, search: SoughtSizes) -> list[np.float32]:
     return list(compress(factors, in_range))
 
 
-class _Band(NamedTuple):
-    """Some rows of a level of this size, and where they lie in their sheet."""
+class _LevelRows(NamedTuple):
+    """Some rows of a level of this size, and where they lie in their stack."""
 
     size: Size
     top: int
@@ -58,10 +58,10 @@ class _Band(NamedTuple):
     place: int
 
 
-class _Sheet(NamedTuple):
+class _Stack(NamedTuple):
     """Bands that lie one below the other in one plane, and are scanned in one call."""
 
-    bands: list[_Band]
+    bands: list[_LevelRows]
     stride: int
     lines: Ints
     # For each row of the plane: its level's factor, and its row in that level.
@@ -69,7 +69,7 @@ class _Sheet(NamedTuple):
     level_rows: Ints
 
 
-def _bands(size: Size, window: Size, factors: list[np.float32]) -> Iterator[tuple[Any, _Band]]:
+def _bands(size: Size, window: Size, factors: list[np.float32]) -> Iterator[tuple[Any, _LevelRows]]:
     stripes = 0
     for factor in factors:
         width, height = (round(np.float32(side) / factor) for side in size)
@@ -79,7 +79,7 @@ def _bands(size: Size, window: Size, factors: list[np.float32]) -> Iterator[tupl
         stripes = stripes or max(math.ceil((width + 1 - window[0]) / _STRIPE), 1)
         starts = min(starts, stripes * max(math.ceil(starts // stride / stripes), 1) * stride)
         for rows in band_rows(starts + window[1] - 1, width, window[1], stride):
-            yield factor, _Band((width, height), rows.start, rows.length, 0)
+            yield factor, _LevelRows((width, height), rows.start, rows.length, 0)
 
 
 def _stride(factor: np.float32) -> int:
@@ -87,27 +87,27 @@ def _stride(factor: np.float32) -> int:
 
 
 @lru_cache(maxsize=8)
-def _plan_sheets(cascade: Cascade, size: Size, sought: SoughtSizes) -> list[_Sheet]:
-    groups: list[list[tuple[Any, _Band]]] = []
+def _plan_stacks(cascade: Cascade, size: Size, sought: SoughtSizes) -> list[_Stack]:
+    groups: list[list[tuple[Any, _LevelRows]]] = []
     for factor, band in _bands(size, cascade.size, _factors(size, cascade.size, sought)):
         if groups:
             (first_factor, first), (_, last) = groups[-1][0], groups[-1][-1]
             place = last.place + last.rows
-            has_room = (place + band.rows) * first.size[0] <= _SHEET_PIXELS
+            has_room = (place + band.rows) * first.size[0] <= _STACK_PIXELS
             if has_room and _stride(factor) == _stride(first_factor):
                 groups[-1].append((factor, band._replace(place=place)))
                 continue
         groups.append([(factor, band)])
-    return [_as_sheet(cascade, group) for group in groups]
+    return [_as_stack(cascade, group) for group in groups]
 
 
-def _as_sheet(cascade: Cascade, group: list[tuple[Any, _Band]]) -> _Sheet:
+def _as_stack(cascade: Cascade, group: list[tuple[Any, _LevelRows]]) -> _Stack:
     factors, bands = map(list, zip(*group, strict=True))
     stride = _stride(factors[0])
     lines = [cascade.lines(band.place, band.rows, band.size[0], (stride, stride)) for band in bands]
     level_rows = [np.arange(band.top, band.top + band.rows) for band in bands]
     by_row = np.repeat(factors, [band.rows for band in bands])
-    return _Sheet(bands, stride, np.concatenate(lines), by_row, np.concatenate(level_rows))
+    return _Stack(bands, stride, np.concatenate(lines), by_row, np.concatenate(level_rows))
 
 
 def raw_windows(
@@ -117,22 +117,22 @@ def raw_windows(
     grey = _grey(picture.planes)
     contrast = 0 if len(cascade.subsets) else OPENCV_CONTRAST
 
-    def scan_sheet(sheet: _Sheet) -> Doubles:
-        planes = [interpolate(grey, band.size, band.top, band.rows)[0] for band in sheet.bands]
+    def scan_stack(stack: _Stack) -> Doubles:
+        planes = [interpolate(grey, band.size, band.top, band.rows)[0] for band in stack.bands]
         plane = planes[0]
         if len(planes) > 1:
-            plane = np.zeros((len(sheet.factors), plane.shape[1]), np.float32)
-            for band, pixels in zip(sheet.bands, planes, strict=True):
+            plane = np.zeros((len(stack.factors), plane.shape[1]), np.float32)
+            for band, pixels in zip(stack.bands, planes, strict=True):
                 plane[band.place : band.place + band.rows, : band.size[0]] = pixels
-        places, sums = cascade.scan_lines(plane, sheet.lines, sheet.stride, contrast, skip=True)
+        places, sums = cascade.scan_lines(plane, stack.lines, stack.stride, contrast, skip=True)
         if not len(places):
             return np.empty((0, 5))
-        factors = sheet.factors[places[:, 1:]]
-        places[:, 1] = sheet.level_rows[places[:, 1]]
+        factors = stack.factors[places[:, 1:]]
+        places[:, 1] = stack.level_rows[places[:, 1]]
         corners = np.rint(places.astype(np.float32) * factors)
         extents = np.rint(np.array(cascade.size, np.float32) * factors)
         return np.column_stack([corners, corners + extents, sums])
 
-    sheets = _plan_sheets(cascade, picture.size, search.sought)
-    found = np.concatenate([np.empty((0, 5)), *parallel_map(scan_sheet, sheets, search.jobs)])
+    stacks = _plan_stacks(cascade, picture.size, search.sought)
+    found = np.concatenate([np.empty((0, 5)), *parallel_map(scan_stack, stacks, search.jobs)])
     return found[:, :4], found[:, 4] - cascade.stage_thresholds[-1]

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from partwise.core.arrays import Bools, Doubles, Ints
-from partwise.methods.constellation.graphs import Graph, rows_of
+from partwise.methods.constellation.graphs import Connectivity, rows_of
 from partwise.methods.constellation.hypothesis_search import (
     Conditionals,
     Workspace,
@@ -15,7 +15,7 @@ from partwise.methods.constellation.hypothesis_search import (
 )
 
 GATE = 5.0  # nats. Other parts could hardly make up for more.
-_FULL = Graph()
+_FULL = Connectivity()
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class JointShape:
 
     mean: Doubles  # x, y and log size of each other part
     covariance: Doubles
-    graph: Graph = _FULL
+    graph: Connectivity = _FULL
 
     @property
     def places(self) -> Doubles:

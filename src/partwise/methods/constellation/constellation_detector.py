@@ -42,7 +42,7 @@ from partwise.methods.constellation.constellation_training import (
     read_grey,
     working_area,
 )
-from partwise.methods.constellation.graphs import MAX_FULL_PARTS, MAX_PARTS, Graph, GraphName
+from partwise.methods.constellation.graphs import MAX_FULL_PARTS, MAX_PARTS, Connectivity, GraphName
 from partwise.methods.constellation.places import hypotheses_by_place
 from partwise.methods.constellation.texture import boxes_around, learn_texture, textures
 from partwise.search.filter_bank import MAX_ENLARGEMENT, warn_if_too_small
@@ -191,8 +191,8 @@ class ConstellationModel(Detector):
             "to star, tree, fan or sparse.",
         )
 
-    def _graph(self, crowding: float) -> Graph:
-        return Graph(self.graph, self.links, crowding - math.log(self.typical_regions_))
+    def _graph(self, crowding: float) -> Connectivity:
+        return Connectivity(self.graph, self.links, crowding - math.log(self.typical_regions_))
 
     def _extractor(self) -> LocalExtractor:
         if self.features is None:

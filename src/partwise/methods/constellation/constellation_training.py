@@ -19,7 +19,7 @@ from partwise.learn.pca import fit_pca
 from partwise.methods.constellation.choice import choose_parts, learn_vocabulary
 from partwise.methods.constellation.constellation import Constellation, Describer, Picture, zoomed
 from partwise.methods.constellation.em import Bounds, em_step
-from partwise.methods.constellation.graphs import Graph
+from partwise.methods.constellation.graphs import Connectivity
 from partwise.methods.constellation.growth import add_part
 
 MAX_AREA = 180 * 120  # of a picture, in pixels
@@ -88,7 +88,7 @@ def learn_constellation(
     positives: Sequence[Picture],
     negatives: Sequence[Picture],
     parts: int,
-    graph: Graph,
+    graph: Connectivity,
     regions: int,
     crowding: float,
     trust: float,

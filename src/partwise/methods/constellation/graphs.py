@@ -21,7 +21,7 @@ MAX_PARTS = 20
 MAX_FULL_PARTS = 10
 
 
-class Graph(NamedTuple):
+class Connectivity(NamedTuple):
     """``links`` is the k of a fan, or of a sparse model.
 
     In a bag a part lies anywhere, as clutter does, with the log density ``anywhere``.

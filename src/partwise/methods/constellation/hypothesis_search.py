@@ -41,6 +41,7 @@ class Workspace(NamedTuple):
     hopes: Doubles  # (parts, states): a bound on the whole score, for the states not yet tried
     states: Ints  # of each part, at present
     chosen: Ints  # the same as regions
+    ceilings: Doubles  # the most that each part can add, from any landmark
 
     @classmethod
     def allocate(cls, parts: int, regions: int) -> "Workspace":
@@ -48,7 +49,9 @@ class Workspace(NamedTuple):
         looks, below, bounds, hopes = np.empty((4, parts, regions + 1))
         numbers = np.empty((parts, regions + 1), np.int64)
         offsets = np.empty((parts, regions + 1, 3))
-        return cls(counts, numbers, looks, offsets, below, bounds, hopes, states, chosen)
+        return cls(
+            counts, numbers, looks, offsets, below, bounds, hopes, states, chosen, np.zeros(parts)
+        )
 
 
 @step
@@ -100,15 +103,15 @@ def _list_candidates(
     ranks: Ints,
     tables: Conditionals,
     gate: float,
+    slack: float,
     work: Workspace,
-) -> float:
+) -> bool:
     """Those that fall at most ``gate`` behind absence if tied to the landmark alone.
 
-    Returns a first bound on what all other parts add.
+    Gives up, and returns False, once the parts together fall ``slack`` behind their ceilings.
     """
     landmark = work.chosen[0]
     unit = 1 / regions[landmark, 2]
-    bound = 0.0
     for part in range(1, len(ranks)):
         count, best = 1, work.looks[part, 0]
         least = best - gate
@@ -127,8 +130,10 @@ def _list_candidates(
                 best = max(best, look + tables.tops[part] if tables.parent_counts[part] else alone)
                 count += 1
         work.counts[part] = count
-        bound += best
-    return bound
+        slack -= work.ceilings[part] - best
+        if slack <= 0:
+            return False
+    return True
 
 
 @step
@@ -190,15 +195,17 @@ def search_hypotheses(
     most = 0.0
     for part in range(1, parts):
         work.regions[part, 0], work.looks[part, 0] = -1, absences[part]
-        most += max(affinities[ranks[part, 0], part] + tables.tops[part], absences[part])
+        best_look = affinities[ranks[part, 0], part]
+        work.ceilings[part] = max(best_look + tables.tops[part], absences[part])
+        most += work.ceilings[part]
     overall = -np.inf
     for landmark in ranks[0]:
         own = affinities[landmark, 0]
-        if own + most <= overall - margins[1]:
+        slack = own + most - (overall - margins[1])
+        if slack <= 0:
             break
         work.chosen[0] = landmark
-        first_bound = _list_candidates(regions, affinities, ranks, tables, gate, work)
-        if own + first_bound <= overall - margins[1]:
+        if not _list_candidates(regions, affinities, ranks, tables, gate, slack, work):
             continue
         _open(tables, work, 1, own + _bound_parts(tables, work))
         best, worst, part = -np.inf, 0, 1

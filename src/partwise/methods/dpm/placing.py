@@ -5,7 +5,7 @@ import numpy as np
 from partwise.core.arrays import Floats, Ints
 from partwise.core.kernel import kernel, step
 from partwise.core.lanes import LANES, load, peek, poke, store
-from partwise.search.correlation import respond
+from partwise.search.correlator import respond
 
 # Moves enter a placement's vector at this scale, which sets how firmly the SVM holds their costs.
 MOVE_SCALE = 0.25

@@ -26,7 +26,7 @@ _FLOOR_RANGE = (-1.0, -0.85)  # of the floor that the objects alone ask for
 _FLOOR_PERCENTILE = 1  # of the objects' held-out scores
 _FLOOR_MARGIN = 0.15  # below that percentile
 # The false positives that a floor lets through. Parts could not make such a list much better.
-_FALSE_AN_OBJECT = 6
+_FALSE_AN_OBJECT = 10
 _FALSE_A_PICTURE = 10
 _HIGHEST_FLOOR = -0.5
 

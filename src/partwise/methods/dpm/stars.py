@@ -23,7 +23,7 @@ from partwise.methods.dpm.placing import (
     multiply,
     place_parts,
 )
-from partwise.search.correlation import Correlator, pack_rows
+from partwise.search.correlator import GridCorrelator, pack_rows
 from partwise.search.filter_bank import MAX_WINDOW_SIDE, Score, Template
 
 # A part's own parts, in cells of half the size of its own. Saved models rely on these.
@@ -52,7 +52,7 @@ class StarViews(NamedTuple):
     submoves: Floats
 
 
-class Layer:
+class PartLayer:
     """The parts at one resolution. Each of their parents has equally many.
 
     ``anchors`` has shape (parents, parts of each, 2), in cells from the parent's corner.
@@ -65,9 +65,9 @@ class Layer:
         self._packed = _aligned(pack_rows(filters))
 
     @cached_property
-    def correlator(self) -> Correlator:
+    def correlator(self) -> GridCorrelator:
         count = len(self.filters)
-        return Correlator(list(self.filters), [0] * count, [None] * count)
+        return GridCorrelator(list(self.filters), [0] * count, [None] * count)
 
     def place(
         self, grid: Floats, parent: int, corners: Ints, bonuses: Floats = _NO_BONUSES
@@ -147,12 +147,12 @@ class Star:
         )
 
     @cached_property
-    def layers(self) -> list[Layer]:
+    def layers(self) -> list[PartLayer]:
         """The root's parts, and then any parts of theirs."""
         views = self.split(self.weights)
-        layers = [Layer(self.anchors[None], self.reach, views.parts, views.moves)]
+        layers = [PartLayer(self.anchors[None], self.reach, views.parts, views.moves)]
         if self.subanchors is not None:
-            layers.append(Layer(self.subanchors, SUBPART_REACH, views.subparts, views.submoves))
+            layers.append(PartLayer(self.subanchors, SUBPART_REACH, views.subparts, views.submoves))
         return layers
 
     @property

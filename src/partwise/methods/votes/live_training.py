@@ -62,6 +62,8 @@ class _CachedNetwork(VotingNetwork):
 class LiveTrainer:
     """One head for fixed classes, which goes on from where it was. Not for several threads."""
 
+    _supply: ViewSupply
+
     def __init__(
         self, network: Weights, classes: Sequence[str], bands: int, jobs: int | None
     ) -> None:

@@ -140,7 +140,7 @@ def _unmarked_cells(objects: Objects, matrix: Doubles, points: Doubles) -> Ints:
         return np.empty(0, np.int64)
     known = boxes_in_crop(np.vstack([objects.boxes, objects.rejected]), matrix)
     inside = np.abs(points[:, None] - centres(known)) < (sizes(known) + CELL) / 2
-    return np.flatnonzero(~inside.all(axis=2).any(axis=1))
+    return np.flatnonzero(~np.any(inside.all(axis=2), axis=1))
 
 
 def join_targets(parts: Sequence[Targets], places: Sequence[Ints]) -> Targets:

@@ -12,7 +12,7 @@ from partwise.core.errors import require
 from partwise.core.schema import APART, Shape
 from partwise.features.dense import FeatureSpace
 from partwise.imaging.octaves import Octaves
-from partwise.search.correlation import respond_around
+from partwise.search.correlator import respond_around
 from partwise.search.deformation import distance_transform
 
 # The search is repeated on grids that are shifted by parts of a cell, and the results averaged.

@@ -147,7 +147,7 @@ class Plan(NamedTuple):
     blocks: fourier.Blocks | None  # without them, each window is multiplied out
 
 
-class Correlator:
+class GridCorrelator:
     """Filters of shape (rows, columns, depth), each with its bias and perhaps four regressors."""
 
     def __init__(
