@@ -6,7 +6,9 @@ PARTWISE_SECONDS, by default 2, and its actions take no time. A person gives the
 """
 
 import os
+import shutil
 import tempfile
+import threading
 import time
 import uuid
 import warnings
@@ -14,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 from accuracy import split
-from common import run, seconds
+from common import photographs, run, seconds
 from PIL import Image
 
 import partwise as pw
@@ -22,6 +24,7 @@ from partwise.core.overlaps import overlapping
 from partwise.label.edits import Finish, Put, Reject
 from partwise.label.label_file import LabelFile
 from partwise.label.project import Project
+from partwise.label.server import LabelServer
 from partwise.label.session import Session
 
 SETS = os.environ.get("PARTWISE_SETS", "").split() or ("nuclei", "parked_planes", "pedestrians")
@@ -99,6 +102,54 @@ def large_folder(_: Path):
     yield "Opening a folder of 10,000 pictures, after Python's start", f"{took:.1f} s"
 
 
+_DRAG = """async () => {
+  const canvas = document.querySelector("canvas");
+  canvas.setPointerCapture = () => {};
+  const send = (kind, at) =>
+    canvas.dispatchEvent(new PointerEvent(kind, { clientX: at, clientY: at, shiftKey: true }));
+  send("pointerdown", 100);
+  const start = performance.now();
+  for (let frame = 0; frame < 120; frame++) {
+    send("pointermove", 110 + frame);
+    await new Promise(requestAnimationFrame);
+  }
+  return 120000 / (performance.now() - start);
+}"""
+_TURN = """async () => {
+  const [name, start] = [document.querySelector("#name"), performance.now()];
+  const before = name.textContent;
+  document.querySelector("#following").click();
+  while (name.textContent === before || !name.textContent.includes("jpg")) {
+    await new Promise(requestAnimationFrame);
+  }
+  await new Promise(requestAnimationFrame);
+  return performance.now() - start;
+}"""
+
+
+def page(data: Path):
+    """In headless Chromium without a GPU, at 1280x720, while the model learns."""
+    from playwright.sync_api import sync_playwright
+
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        for number, photograph in enumerate(photographs(data, (1600, 1200), 8)):
+            Image.fromarray(photograph).save(Path(folder, f"{number}.jpg"))
+        session = _session(Path(folder))
+        corners = np.random.default_rng(0).uniform(0, (1570, 1170), (2000, 2))
+        session.edit(0, [_put([*corner, *corner + 30]) for corner in corners])
+        server = LabelServer(session)
+        threading.Thread(target=server.run, daemon=True).start()
+        tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        tab.goto(server.link)
+        tab.wait_for_timeout(3000)
+        yield "Dragging among 2,000 marks", f"{tab.evaluate(_DRAG):.0f} frames a second"
+        tab.reload()
+        turns = [tab.wait_for_timeout(1500) or tab.evaluate(_TURN) for _ in range(7)]
+        yield "Showing the next picture, 1600x1200", f"{np.median(turns) / 1e3:.2f} s"
+        server.stop()
+        session.assistant.close()
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pw.PartwiseWarning)
-    run(__doc__, [actions, large_folder])
+    run(__doc__, [actions, large_folder, page])

@@ -26,6 +26,7 @@ def label(
     start: Annotated[
         Path | None, Option("--from", metavar="DATA", help="Start from labels of any format.")
     ] = None,
+    images: params.Images = None,
     model: Annotated[
         Path | None,
         Option("--model", metavar="MODEL", help="The final model. Default: LABELS.pw."),
@@ -50,9 +51,11 @@ def label(
     require(method in DETECTORS, f"There is no method {method!r}; choose {', '.join(DETECTORS)}.")
     require(output.suffix.lower() == ".json", f"{output}: the labels' name must end in .json.")
     require(pictures.is_dir(), f"{pictures}: no such folder.")
+    if start is None:
+        params.refuse_unused("{} needs --from.", images=images)
     guard().reads([start])
     guard().claim(output, recognise=lambda _: True)  # the file itself knows whose it is
-    file = LabelFile(output, read_dataset(start, images=pictures) if start else None)
+    file = LabelFile(output, read_dataset(start, images=images) if start else None)
     project = Project(pictures, file)
     claim_model(model := model or output.with_suffix(".pw"))
     if start:

@@ -40,7 +40,9 @@ function takeState(latest) {
   showState(state);
   showClasses(state.classes, chooseClass);
   alarm(state.saveError ? `Not saved: ${state.saveError} It keeps trying.` : refusal);
-  if (state.next !== null) imageOf(state.next).catch(() => {});
+  for (const soon of [state.next, picture.number + 1]) {
+    if (soon !== null && soon < state.pictures) imageOf(soon).catch(() => {});
+  }
 }
 
 function takePicture(latest) {

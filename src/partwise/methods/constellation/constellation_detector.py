@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, ClassVar
 
@@ -199,6 +199,14 @@ class ConstellationModel(Detector):
             return GridPatches(grid=ContrastHOG(cell_size=_CELL), side=_BLOCK)
         if isinstance(self.features, str):
             return local_extractor(self.features, _CELL)
+        points = getattr(self.features, "points", None)
+        if (
+            isinstance(self.features, LocalFeatures)
+            and isinstance(points, KadirBrady)
+            and points.area
+        ):
+            # A searched picture gets regions as densely as a training picture did.
+            return replace(self.features, points=replace(points, area=max(self.area_, 100)))
         return self.features
 
     def _sort(self, dataset: Dataset) -> tuple[str, list[Dataset]]:
