@@ -15,6 +15,7 @@ from scipy.stats import multivariate_normal
 import partwise as pw
 from partwise.cli.main import main
 from partwise.core.boxes import around, centres, intersections
+from partwise.features import salient_regions
 from partwise.methods.constellation.assignment import JointShape, relative_places
 from partwise.methods.constellation.constellation import Constellation, Regions
 from partwise.methods.constellation.em import Bounds, em_step
@@ -127,6 +128,29 @@ def test_the_likelihood_never_falls(seed):
         ratios.append(ratio)
     assert np.diff(ratios).min() > -1e-5
     assert ratios[-1] > ratios[0] + 1
+
+
+@pytest.mark.kernels
+def test_histograms_in_discs_equal_their_sums(rng):
+    shares = rng.random((3, 9, 21), np.float32)
+    (histograms,) = salient_regions._in_discs(shares, np.array([3.0]))
+    y, x = np.indices((9, 21))
+    for row, column in np.ndindex(9, 21):
+        sums = shares[:, np.hypot(y - row, x - column) <= 3.6].sum(axis=1)
+        np.testing.assert_allclose(histograms[:, row, column], sums / sums.sum(), atol=1e-5)
+
+
+@pytest.mark.parametrize("graph", ["bag", "tree"])
+def test_a_graph_of_many_parts_is_saved(rng, tmp_path, graph):
+    clutter = [pw.Sample(background(rng, (120, 96))) for _ in range(12)]
+    model = pw.ConstellationModel(graph=graph, parts=11, texture=False)
+    model.fit([*map(somewhere, range(8)), *clutter]).save(tmp_path / "m.pw")
+    pictures = [somewhere(50).image, background(rng, (120, 96))]
+    present, absent = pw.load(tmp_path / "m.pw").presence_of(pictures)
+    assert present > absent
+    assert [present, absent] == pytest.approx(list(model.presence_of(pictures)))
+    with pytest.raises(pw.PartwiseError, match="fully connected"):
+        pw.ConstellationModel(parts=11).fit(clutter)
 
 
 def test_salient_regions_lie_on_a_blob_at_its_size():

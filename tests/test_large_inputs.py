@@ -20,6 +20,7 @@ from partwise.detect import base
 from partwise.imaging import octaves
 from partwise.io.frames import writing_video
 from partwise.methods.ism import tiles
+from partwise.training.pieces import affordable
 
 MOVING = [scene(5, [[20 + 25 * step, 40, 66 + 25 * step, 98]]) for step in range(4)]
 
@@ -271,3 +272,10 @@ def test_detection_on_a_cluster_survives_the_end_of_a_worker(cluster, run, model
     while len(client.nthreads()) > 1 and time.monotonic() < deadline:
         time.sleep(0.05)
     assert (number, len(client.nthreads())) == (39, 1)
+
+
+def test_only_affordable_pictures_are_searched_but_every_class_is():
+    picture = np.zeros((100, 100), np.uint8)
+    common = pw.Sample(picture, [[0, 0, 9, 9]] * 12, "common")
+    samples = [common] * 5 + [pw.Sample(picture, [[0, 0, 9, 9]], "rare")]
+    assert affordable(samples, range(6), small=10, room=150) == [0, 1, 5]

@@ -11,6 +11,7 @@ from scenes import finds_exactly, scene, scenes, write_coco
 import partwise as pw
 from partwise.cli.main import main
 from partwise.core.boxes import rotation, share_inside
+from partwise.methods.components.assembly import terms
 from partwise.stages.landmarks.shape import learn_springs, mirror_order
 
 
@@ -146,3 +147,12 @@ def test_parts_of_parts_are_learned_saved_and_drawn(training_set, two_flags, tmp
     assert finds_exactly(found, two_flags.boxes, 0.7)
     np.testing.assert_array_equal(found.scores, model.detect(two_flags.image).scores)
     assert "flag: parts of the parts" in [axes.get_title() for axes in pw.explain(loaded).axes]
+
+
+def test_the_published_components_weigh_products_of_scores(training_set, two_flags, tmp_path):
+    regions = {"cloth": (0, 0, 1, 0.55), "pole": (0, 0.55, 0.5, 1)}
+    pw.ComponentDetector.published(regions=regions).fit(training_set).save(tmp_path / "m.pw")
+    model = pw.load(tmp_path / "m.pw")
+    assert len(model.combiners_[0].weights) == 2 + 3 + 1
+    assert finds_exactly(model.detect(two_flags.image)[:2], two_flags.boxes, 0.6)
+    np.testing.assert_allclose(terms(np.array([[0, -0.5]]), "quadratic"), [[1, 0.5, 1, 0.5, 0.25]])

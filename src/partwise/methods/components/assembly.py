@@ -14,7 +14,7 @@ ABSENT = -1.0  # the score of a component that is not found, and the lowest that
 _PROPOSING = -0.7  # the score from which a window proposes an object
 _KNEES = np.array([ABSENT, -0.6])  # of the broken line in each score
 _SHARPNESS = 2.5  # with which the better components decide the box
-_SURE = 1.0  # a parabola must not turn a still higher score against the object
+_SURE = 1.0  # a higher score counts no more, or its square would outweigh all the others
 
 Form = Literal["additive", "quadratic"]
 

@@ -151,13 +151,8 @@ def _learn_weights(
                 positives.append(rows[near][np.argsort(rows[near].sum(axis=1))[-1:]])
     table = np.concatenate(positives + negatives).astype(np.float32)
     right = np.arange(len(table)) < sum(map(len, positives))
-    if form == "additive":  # seeing a component never counts against an object
-        weights = fit_non_negative_svm(table, right, _COST)
-    else:  # a weight of either sign is the difference of two that are not negative
-        rising, falling = np.split(
-            fit_non_negative_svm(np.hstack([table, -table]), right, _COST), 2
-        )
-        weights = rising - falling
+    # No weight may be negative: seeing a component never counts against an object.
+    weights = fit_non_negative_svm(table, right, _COST)
     scores = table @ weights
     boundary = (np.median(scores[right]) + np.percentile(scores[~right], 90)) / 2
     return np.append(weights, -boundary)
