@@ -25,8 +25,8 @@ from partwise.training.sizes import area_in_cells, choose_aspects, least_side
 _SAME_IOU = 0.95  # above which two boxes are probably one object, labelled twice
 # Seconds on two cores, and megabytes: a start, then for each window shape and each million cells.
 _COSTS = {
-    "dpm": ((1.8, 1.0, 3.2), (350, 200, 200)),
-    "hog": ((0.5, 0.3, 1.0), (280, 70, 200)),
+    "dpm": ((5.0, 1.0, 0.9), (350, 200, 200)),
+    "hog": ((1.5, 0.3, 0.35), (280, 70, 200)),
 }
 # The time of votes follows the pictures between two counts of them, and is level beyond those.
 _VOTES_PICTURES = 20, 50
