@@ -1,6 +1,7 @@
 """Every method and command on the field sets, to show any that is slow on one kind of data."""
 
 import os
+import shutil
 import tempfile
 import time
 import warnings
@@ -59,6 +60,9 @@ def commands(data: Path):
             out.mkdir()
             pw.DeformablePartModel().fit(train[:PICTURES]).save(model := out / "model.pw")
             pw.write_dataset(test[:PICTURES], labels := out / "test.json", "coco")
+            (out / "pictures").mkdir()
+            for sample in test[:PICTURES]:
+                shutil.copy(sample.path, out / "pictures")
             sample = test.labelled()[0]
             picture = sample.path
             Image.open(picture).crop(sample.boxes[0].tolist()).save(template := out / "one.png")
@@ -76,7 +80,7 @@ def commands(data: Path):
                 "`match`, its first object": ("match", template, picture),
                 "`circles --radii 5 30`": ("circles", picture, "--radii", 5, 30),
                 "`propose`": ("propose", picture),
-                "`index`, ten pictures": ("index", labels, "-o", out / "index.pw"),
+                "`index`, ten pictures": ("index", out / "pictures", "-o", out / "index.pw"),
                 "`search`": ("search", out / "index.pw", picture),
             }
             for title, line in lines.items():
