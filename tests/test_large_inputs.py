@@ -20,6 +20,7 @@ from partwise.detect import base
 from partwise.imaging import octaves
 from partwise.io.frames import writing_video
 from partwise.methods.ism import tiles
+from partwise.search import voting
 from partwise.training.pieces import affordable
 
 MOVING = [scene(5, [[20 + 25 * step, 40, 66 + 25 * step, 98]]) for step in range(4)]
@@ -159,6 +160,17 @@ def test_voting_in_tiles_finds_what_one_piece_does(trained, monkeypatch):
     monkeypatch.setattr(tiles, "TILE_SIDE", 5)
     assert finds_exactly(whole, boxes)
     assert finds_exactly(trained("ism").detect(sample.image)[:4], whole.boxes, 0.8)
+
+
+def test_ism_takes_tiles_before_it_runs_out_of_voting_bins(trained, monkeypatch):
+    model = trained("ism")
+    sample = scene(5, [[20, 30, 64, 86]], size=(420, 380))
+    monkeypatch.setattr(voting, "MAX_BINS", 400_000)
+    monkeypatch.setattr(tiles, "TILE_SIDE", 5)
+    with pytest.raises(pw.PartwiseError, match="voting bins"):
+        model.detect(sample.image, min_size=20)
+    monkeypatch.setattr(tiles, "WHOLE_ROOM", 100)
+    assert finds_exactly(model.detect(sample.image, min_size=20)[:1], sample.boxes)
 
 
 @pytest.mark.parametrize("format", ["json", "jsonl", "coco", "csv", "voc", "yolo", "labelme"])

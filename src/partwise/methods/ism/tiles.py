@@ -16,6 +16,7 @@ from partwise.methods.ism.shape_model import ShapeModel
 from partwise.search.suppression import suppress
 
 WHOLE_PIXELS = 12_000_000  # at the zoom of the smallest objects
+WHOLE_ROOM = 4000  # in the smallest objects; the voting bins of more would pass their limit
 TILE_SIDE = 24  # in the smallest objects' sides
 _SIZE_RANGE = 3.0  # of the objects that are sought in tiles; larger ones wait for a smaller zoom
 _HALO = 0.8  # around a tile, in the longest side of such an object
@@ -38,7 +39,8 @@ def propose_in_tiles(
 ) -> Candidates:
     """Seek the small objects tile by tile, and then the rest. A tile owns what is centred in it."""
     smallest = min(least for least, _ in ranges.values())
-    if picture.width * picture.height * (model.side / smallest) ** 2 <= WHOLE_PIXELS:
+    room = picture.width * picture.height / smallest**2
+    if room <= min(WHOLE_ROOM, WHOLE_PIXELS / model.side**2):
         return _propose(model, picture, ranges)
     limit = _SIZE_RANGE * smallest
     small: SideRanges = {}
